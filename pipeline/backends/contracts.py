@@ -1,0 +1,43 @@
+"""The two seams that a back end implements."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Row:
+    """One sequence's share of a decoder step."""
+
+    embeddings: np.ndarray  # [new tokens, width]
+    positions: np.ndarray  # [axes, new tokens], from the family
+    blocks: Sequence[int]  # in order; they cover at least past + new tokens
+    past: int  # tokens already in those blocks
+
+
+class Decoder(Protocol):
+    """A language model over a pool of KV blocks. It owns the memory; the engine says who uses which block."""
+
+    block_size: int
+    num_blocks: int
+
+    def embed(self, token_ids: Sequence[int]) -> np.ndarray:
+        """[tokens, width]"""
+
+    def step(self, rows: Sequence[Row]) -> np.ndarray:
+        """Write each row's new keys and values after its past, and return its last logits: [rows, vocabulary].
+
+        Rows may differ in length and share full blocks. What a block holds beyond `past` has no effect.
+        """
+
+    def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
+        """A copy of these blocks, in a form that only `load_blocks` understands."""
+
+    def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None: ...
+
+
+class VisionEncoder(Protocol):
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        """One unit's pixels, as its family prepared them, to its embeddings: [tokens, width]."""

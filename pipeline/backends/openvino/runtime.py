@@ -1,0 +1,122 @@
+"""The Vision encoder and the Decoder on OpenVINO."""
+
+import mmap
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from openvino._offline_transformations import paged_attention_transformation
+
+from pipeline.backends.contracts import Row
+from pipeline.backends.openvino import DECODER, EMBEDDINGS, HEAD, VISION
+from pipeline.errors import FrametalkError
+
+VERSION: str = ov.__version__.split("-")[0]
+
+# Weights may be quantized, but the arithmetic is float32 on every processor. Quantizing the activations
+# too was no faster on AVX2, and bf16 has not been checked for quality.
+CPU_OPTIONS = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+# By default the keys' scales span a block, so a token's value would depend on which came after it.
+QUANTIZED_KV = {"KV_CACHE_PRECISION": "u8", "KEY_CACHE_QUANT_MODE": "BY_TOKEN"}
+EXACT_KV = {"KV_CACHE_PRECISION": "f32"}
+
+
+@cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def check_device(device: str) -> None:
+    known = _core().available_devices
+    if device not in known and f"{device}.0" not in known:
+        raise FrametalkError(f"There is no device {device}; OpenVINO finds {', '.join(known)}.")
+
+
+def _compile(graph: Any, device: str, cpu_options: dict[str, str] | None = None) -> Any:
+    options = {**CPU_OPTIONS, **(cpu_options or {})} if device == "CPU" else {}
+    return _core().compile_model(graph, device, options)
+
+
+class OpenVINOVision:
+    def __init__(self, folder: Path, device: str) -> None:
+        self._request = _compile(_core().read_model(folder / VISION), device).create_infer_request()
+
+    def encode(self, pixels: np.ndarray) -> np.ndarray:
+        return np.asarray(self._request.infer([pixels])[0])
+
+
+class OpenVINODecoder:
+    def __init__(self, folder: Path, device: str, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
+        with (folder / DECODER).with_suffix(".bin").open("rb") as file:
+            self._weights = mmap.mmap(
+                file.fileno(), 0, access=mmap.ACCESS_COPY
+            )  # ov.Tensor insists on writable
+        weights = ov.Tensor(np.frombuffer(self._weights, np.uint8), shared_memory=True)
+        graph = _core().read_model((folder / DECODER).read_bytes(), weights)
+        paged_attention_transformation(graph)
+        compiled = _compile(graph, device, EXACT_KV if exact_kv else QUANTIZED_KV)
+        self._request = compiled.create_infer_request()
+        self._head = _compile(_core().read_model(folder / HEAD), device).create_infer_request()
+        self._embeddings = np.load(folder / EMBEDDINGS, mmap_mode="r")
+
+        # The device decides a block's type and shape: [heads, tokens, width with any scales] for values.
+        ports = [port for port in compiled.inputs if port.any_name.startswith(("key_cache.", "value_cache."))]
+        shapes = {
+            port.any_name: [size.get_length() for size in list(port.partial_shape)[1:]] for port in ports
+        }
+        block_bytes = sum(int(np.prod(shapes[port.any_name])) * port.element_type.size for port in ports)
+        self.block_size: int = shapes["value_cache.0"][1]
+        self.num_blocks = max(kv_bytes // block_bytes, -(-min_tokens // self.block_size))
+
+        # np.zeros takes a page from the system only when it is first written.
+        self._caches = {
+            port.any_name: np.zeros([self.num_blocks, *shapes[port.any_name]], port.element_type.to_dtype())
+            for port in ports
+        }
+        for name, blocks in self._caches.items():
+            self._request.set_tensor(name, ov.Tensor(blocks, shared_memory=True))
+        self._warm_up()
+
+    def _warm_up(self) -> None:
+        """At first use the CPU repacks the weights, once for single tokens and once for many.
+
+        The first question should not wait for that, and the file's own pages are not needed after it.
+        """
+        for count in (1, self.block_size):
+            self.step([Row(self.embed([0] * count), np.arange(count)[None], blocks=[0], past=0)])
+        if sys.platform != "win32":
+            self._weights.madvise(mmap.MADV_DONTNEED)
+
+    def embed(self, token_ids: Sequence[int]) -> np.ndarray:
+        return np.asarray(self._embeddings[list(token_ids)])
+
+    def step(self, rows: Sequence[Row]) -> np.ndarray:
+        ends = np.cumsum([len(row.embeddings) for row in rows])
+        lengths = [row.past + len(row.embeddings) for row in rows]
+        tables = [
+            row.blocks[: -(-length // self.block_size)] for row, length in zip(rows, lengths, strict=True)
+        ]
+        inputs = {
+            "inputs_embeds": np.concatenate([row.embeddings for row in rows], dtype=np.float32),
+            "position_ids": np.concatenate([row.positions[0] for row in rows], dtype=np.int64),
+            "past_lens": np.array([row.past for row in rows], np.int32),
+            "subsequence_begins": np.array([0, *ends], np.int32),
+            "block_indices": np.concatenate(tables, dtype=np.int32),
+            "block_indices_begins": np.cumsum([0, *map(len, tables)], dtype=np.int32),
+            "max_context_len": np.array(max(lengths), np.int32),
+        }
+        for name, value in inputs.items():
+            self._request.set_tensor(name, ov.Tensor(value))
+        hidden = self._request.infer(share_outputs=True)[0]  # [tokens, 1, width]
+        return np.asarray(self._head.infer([hidden[ends - 1, 0]])[0])
+
+    def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
+        return {name: pool[list(blocks)] for name, pool in self._caches.items()}
+
+    def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None:
+        for name, pool in self._caches.items():
+            pool[list(blocks)] = saved[name]

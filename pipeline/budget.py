@@ -1,0 +1,138 @@
+"""What fits in the context: how many frames a message gets, and what goes when a chat outgrows it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from pipeline.conversation import Message, Shown, Upload
+from pipeline.errors import FrametalkError
+from pipeline.media.sampling import frame_count
+
+if TYPE_CHECKING:
+    from pipeline.families import Family
+
+MOST_UNITS = 1024  # for one file, before the context is counted
+
+
+@dataclass(frozen=True)
+class Budget:
+    family: "Family"
+    context: int
+
+    @property
+    def prompt_limit(self) -> int:
+        """An eighth is kept for the answer. It is fixed, so that no setting moves an earlier compaction."""
+        return self.context * 7 // 8
+
+    @property
+    def media_limit(self) -> int:
+        """For one message. The rest is for talking about them."""
+        return self.context * 3 // 4
+
+    def plan(
+        self,
+        uploads: Sequence[Upload],
+        frames: int | None,
+        sample: Callable[[Upload, int], tuple[float, ...]],
+    ) -> tuple[tuple[Shown, ...], list[str]]:
+        """How one message's files are shown, and notices. If they do not fit, the largest give way first."""
+
+        def draft(upload: Upload, limit: int) -> Shown:
+            if upload.info.duration is None:
+                return Shown(upload, tiles=self.family.tiles(upload.info, limit))
+            return Shown(
+                upload, times=(upload.info.duration,) * min(frame_count(upload.info.duration, frames), limit)
+            )
+
+        wanted = drafts = [draft(upload, MOST_UNITS) for upload in uploads]
+        limit = max((len(shown.times) or shown.tiles[0] * shown.tiles[1] + 1 for shown in wanted), default=1)
+        while limit > 1 and sum(map(self.family.media_tokens, drafts)) > self.media_limit:
+            limit -= 1
+            drafts = [draft(upload, limit) for upload in uploads]
+
+        notices = [notice for upload in uploads for notice in upload.info.notices]
+        notices += [
+            _reduced(full, shown) for full, shown in zip(wanted, drafts, strict=True) if shown != full
+        ]
+        media = [replace(s, times=sample(s.upload, len(s.times))) if s.times else s for s in drafts]
+        return tuple(media), notices
+
+    def fit(self, messages: Sequence[Message]) -> tuple[list[Message], str | None]:
+        """The messages to show the model, and a notice if the last one pushed anything out.
+
+        Every earlier compaction is replayed, so the result depends on the conversation alone: a later
+        turn extends the same prompt, and its cached prefix stays valid.
+        """
+        system = [message for message in messages if message.role == "system"]
+        reserved = sum(self._measure(message).tokens for message in system)
+        kept: list[_Measured] = []
+        notice = None
+        for message in messages:
+            if message.role != "system":
+                kept.append(self._measure(message))
+            if message.role == "user":
+                notice = None
+                if reserved + _total(kept) > self.prompt_limit:
+                    kept, notice = self._compact(kept, reserved)
+        if (needed := reserved + _total(kept)) > self.prompt_limit:
+            raise FrametalkError(
+                f"This message needs about {needed:,} tokens and the model has room for {self.prompt_limit:,}; "
+                "shorten it or attach fewer files."
+            )
+        return [*system, *(entry.message for entry in kept)], notice
+
+    def _measure(self, message: Message) -> "_Measured":
+        text = max(len(self.family.tokenizer.encode(message.text)), len(message.token_ids))
+        media = [self.family.media_tokens(shown) for shown in message.media]
+        return _Measured(message, text + self.family.message_tokens, media)
+
+    def _compact(self, kept: list["_Measured"], reserved: int) -> tuple[list["_Measured"], str]:
+        """Down to half the context: old text goes first, then the oldest media. The last message stays."""
+        target = self.context // 2 - reserved
+        total, cut = _total(kept), 0
+        # Whole exchanges, so that the rest still starts with a question.
+        while cut < len(kept) - 1 and (total > target or kept[cut].message.role != "user"):
+            total -= kept[cut].text_tokens
+            cut += 1
+
+        # The files of the messages that went move to the first that stays, in their order.
+        files = [
+            (shown, tokens, age)
+            for age, entry in enumerate(kept[:cut])
+            for shown, tokens in zip(entry.message.media, entry.media_tokens, strict=True)
+        ]
+        # Those sent last are what the chat is about, so they go only if nothing else makes room.
+        newest = max((age for age, entry in enumerate(kept) if entry.message.media), default=None)
+        dropped = []
+        while files and total > (self.prompt_limit - reserved if files[0][2] == newest else target):
+            shown, tokens, _ = files.pop(0)
+            dropped.append(shown.upload.name)
+            total -= tokens
+
+        first = kept[cut].message
+        first = replace(first, media=(*(shown for shown, _, _ in files), *first.media))
+        gone = [f"the text of {cut} earlier message{'s' * (cut != 1)}", *dropped]
+        notice = (
+            f"The context is full, so the model no longer sees {', or '.join(gone)}. The saved chat is whole."
+        )
+        return [self._measure(first), *kept[cut + 1 :]], notice
+
+
+@dataclass(frozen=True)
+class _Measured:
+    message: Message
+    text_tokens: int
+    media_tokens: list[int]
+
+    @property
+    def tokens(self) -> int:
+        return self.text_tokens + sum(self.media_tokens)
+
+
+def _total(entries: Sequence[_Measured]) -> int:
+    return sum(entry.tokens for entry in entries)
+
+
+def _reduced(full: Shown, shown: Shown) -> str:
+    how = f"{len(shown.times)} frames instead of {len(full.times)}" if shown.times else "less detail"
+    return f"To fit the context, {shown.upload.name} is shown with {how}."

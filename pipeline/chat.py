@@ -1,0 +1,240 @@
+"""The one object that every way in calls."""
+
+import secrets
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from pipeline.answerer import EngineAnswerer
+from pipeline.conversation import Message, ModelIdentity, Shown, Upload
+from pipeline.errors import FrametalkError
+from pipeline.events import Done, Event, Notice, Progress, Showing, Text
+from pipeline.history import History
+from pipeline.media.pictures import Pictures
+from pipeline.settings import MAX_TEXT_CHARACTERS, AnswerSettings, Settings
+from pipeline.store.caches import open_caches
+from pipeline.store.chats import Chats, Turn
+from pipeline.store.database import Database
+from pipeline.store.uploads import NotFoundError, Uploads
+from pipeline.text import well_formed
+
+LOCAL_OWNER = "local"
+MAX_FILES = 32  # in one message
+
+
+class Chat:
+    """A model with its caches and saved chats. Safe to share between threads.
+
+    >>> chat = Chat()
+    >>> chat_id = chat.new_id()
+    >>> for event in chat.ask("What happens?", ["clip.mp4"], chat_id=chat_id):
+    ...     if isinstance(event, Text):
+    ...         print(event.text, end="")
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        self.settings = settings or Settings()
+        self._weights_cache, self._media_cache = open_caches(self.settings)
+        database = Database(self.settings.home / "chats.sqlite3")
+        self._chats = Chats(database)
+        self._uploads = Uploads(database, self.settings.home / "uploads", self._media_cache)
+        self._uploads.sweep()
+        self._pictures = Pictures(self._uploads.path, self._media_cache)
+        self._answerer: EngineAnswerer | None = None
+        self._loading = threading.Lock()
+        self._answering: set[tuple[str, str]] = set()  # (owner, chat id)
+        self._answered = threading.Condition()
+
+    @property
+    def model(self) -> ModelIdentity | None:
+        """None until the model is loaded."""
+        return self._answerer.identity if self._answerer else None
+
+    def load(self, on_progress: Callable[[Progress], None] = lambda progress: None) -> None:
+        """Load the model now, instead of at the first question. The first start also converts it."""
+        with self._loading:
+            if self._answerer is None:
+                on_progress(Progress("Starting"))
+                from pipeline.model import load_model  # torch and transformers take seconds to import
+
+                model = load_model(self.settings, self._weights_cache, on_progress)
+                self._answerer = EngineAnswerer(model, self._pictures, self._media_cache)
+
+    @staticmethod
+    def new_id() -> str:
+        """An id for a new chat, which is saved with its first question."""
+        return secrets.token_hex(8)
+
+    def history(self, owner: str = LOCAL_OWNER) -> History:
+        return History(owner, self._chats, self._uploads, self._pictures)
+
+    def is_answering(self, chat_id: str, *, owner: str = LOCAL_OWNER) -> bool:
+        return (owner, chat_id) in self._answering
+
+    def watch(
+        self,
+        uploads: Sequence[Upload],
+        *,
+        chat_id: str,
+        settings: AnswerSettings | None = None,
+        owner: str = LOCAL_OWNER,
+        stop: threading.Event | None = None,
+    ) -> Generator[Event, None, None]:
+        """Do the work on attached files that needs no question, so that `ask` finds it cached. Saves nothing."""
+        answerer = self._loaded()
+        media, notices = self._plan(uploads, owner)
+        earlier = self._chats.turns(owner, chat_id)
+        messages, _ = answerer.budget.fit(self._messages(earlier, "", media, settings or AnswerSettings()))
+        yield _showing(messages, media)
+        yield from map(Notice, notices)
+        if media:
+            with closing(answerer.prefill(messages, stop or threading.Event())) as events:
+                yield from (event for event in events if not isinstance(event, Done))
+
+    def ask(
+        self,
+        question: str,
+        files: Sequence[str | Path | Upload] = (),
+        *,
+        chat_id: str,
+        settings: AnswerSettings | None = None,
+        replacing: int | None = None,
+        owner: str = LOCAL_OWNER,
+        stop: threading.Event | None = None,
+    ) -> Generator[Event, None, None]:
+        """Add a turn to a chat and stream its answer, which ends with `Done`.
+
+        `replacing` is the id of a turn that this one takes the place of, together with all later ones.
+        Setting `stop`, or closing the generator, ends the answer and saves what there is of it.
+        A `FrametalkError` before `Showing` means that the chat is unchanged.
+        """
+        answerer = self._loaded()
+        started = time.perf_counter()
+        question, settings = _checked(question, files, settings or AnswerSettings())
+        history = self.history(owner)
+        unneeded: list[Upload] = []  # unless a turn turns out to use them
+        try:
+            uploads = []
+            for file in files:
+                if not isinstance(file, Upload):
+                    unneeded.append(file := history.attach(file))
+                uploads.append(file)
+            media, notices = self._plan(uploads, owner)
+
+            with self._one_at_a_time(owner, chat_id):
+                earlier, replaced = _split(history.turns(chat_id), replacing)
+                unneeded += [upload for turn in replaced for upload in turn.uploads]
+                messages, compacted = answerer.budget.fit(self._messages(earlier, question, media, settings))
+                record = {
+                    **settings.model_dump(),
+                    "detail": self.settings.detail,
+                    "context": answerer.budget.context,
+                }
+                turn_id = self._chats.add_turn(
+                    owner, chat_id, question, media, answerer.identity, record, replacing
+                )
+
+                opening: list[Event] = [
+                    _showing(messages, media),
+                    *map(Notice, [*notices, compacted] if compacted else notices),
+                ]
+                with closing(
+                    answerer.answer(messages, settings, stop or threading.Event(), started)
+                ) as events:
+                    done = yield from self._saving(turn_id, chain(opening, events))
+        finally:
+            history.detach(unneeded)
+        yield done
+
+    def _saving(self, turn_id: int, events: Iterator[Event]) -> Generator[Event, None, Done]:
+        """Pass the events on, all but `Done`, and save the answer however it ends."""
+        done = Done(answer="", finish="stopped")
+        notices: list[str] = []
+        try:
+            for event in events:
+                match event:
+                    case Done():
+                        done = event
+                        continue
+                    case Text():
+                        done = replace(done, answer=done.answer + event.text)
+                    case Notice():
+                        notices.append(event.text)
+                yield event
+        except FrametalkError as error:
+            notices.append(str(error))
+            raise
+        finally:
+            done = replace(done, notices=tuple(notices))
+            self._chats.add_answer(turn_id, done)
+        return done
+
+    def _loaded(self) -> EngineAnswerer:
+        self.load()
+        assert self._answerer
+        return self._answerer
+
+    def _plan(self, uploads: Sequence[Upload], owner: str) -> tuple[tuple[Shown, ...], list[str]]:
+        _check_count(uploads)
+        own = [self._uploads.get(owner, upload.id) for upload in uploads]
+        return self._loaded().budget.plan(own, self.settings.frames, self._pictures.sample)
+
+    def _messages(
+        self, earlier: Sequence[Turn], question: str, media: tuple[Shown, ...], settings: AnswerSettings
+    ) -> list[Message]:
+        system = well_formed(settings.system).strip()
+        messages = [Message("system", system)] if system else []
+        for turn in earlier:
+            messages.append(Message("user", turn.question, turn.media))
+            # An empty answer is left out, or the model would learn to give one.
+            if turn.answer and turn.answer.answer:
+                messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
+        return [*messages, Message("user", question, media)]
+
+    @contextmanager
+    def _one_at_a_time(self, owner: str, chat_id: str) -> Iterator[None]:
+        """Two tabs may ask in one chat; the second question then follows the first answer."""
+        key = (owner, chat_id)
+        with self._answered:
+            self._answered.wait_for(lambda: key not in self._answering)
+            self._answering.add(key)
+        try:
+            yield
+        finally:
+            with self._answered:
+                self._answering.remove(key)
+                self._answered.notify_all()
+
+
+def _checked(question: str, files: Sequence[object], settings: AnswerSettings) -> tuple[str, AnswerSettings]:
+    if len(question) > MAX_TEXT_CHARACTERS:
+        raise FrametalkError(f"This message is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+    if not question.strip() and not files:
+        raise FrametalkError("The question is empty.")
+    _check_count(files)
+    if settings.temperature > 0 and settings.seed is None:
+        # Drawn here, so that the saved turn can be repeated.
+        settings = settings.model_copy(update={"seed": secrets.randbits(32)})
+    return well_formed(question).replace("\r\n", "\n").strip(), settings
+
+
+def _check_count(files: Sequence[object]) -> None:
+    if len(files) > MAX_FILES:
+        raise FrametalkError(f"A message can have at most {MAX_FILES} files, and this one has {len(files)}.")
+
+
+def _showing(messages: Sequence[Message], media: tuple[Shown, ...]) -> Showing:
+    return Showing(media, tuple(shown for message in messages for shown in message.media))
+
+
+def _split(turns: list[Turn], replacing: int | None) -> tuple[list[Turn], list[Turn]]:
+    if replacing is None:
+        return turns, []
+    for index, turn in enumerate(turns):
+        if turn.id == replacing:
+            return turns[:index], turns[index:]
+    raise NotFoundError("That message is no longer in the chat.")

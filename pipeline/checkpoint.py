@@ -1,0 +1,110 @@
+"""Finding a checkpoint: a folder, or a model on the hub."""
+
+import hashlib
+import io
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import snapshot_download, try_to_load_from_cache
+from huggingface_hub.utils import validate_repo_id
+from tqdm import tqdm
+
+from pipeline.errors import FrametalkError, gist, writing
+from pipeline.events import Progress
+
+CONFIG = "config.json"
+# Repositories also hold the same weights in other formats, often in subfolders.
+MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str  # a hub id, or an absolute path
+    revision: str  # the hub's commit, or a fingerprint of the folder's files
+    is_local: bool
+
+    def config(self) -> dict[str, Any]:
+        """Without fetching the weights."""
+        folder = Path(self.name) if self.is_local else _download(self.name, self.revision, (CONFIG,))
+        return read_config(folder, self.name)
+
+    def fetch(self, report: Callable[[Progress], None]) -> Path:
+        if self.is_local:
+            return Path(self.name)
+        return _download(self.name, self.revision, MODEL_FILES, report)
+
+
+def find_checkpoint(model: str, converted_revision: str | None) -> Checkpoint:
+    """Asks the hub only for a model that is neither in the hub's own cache nor converted already."""
+    folder = Path(model).expanduser()
+    if folder.is_dir():
+        return Checkpoint(str(folder.resolve()), _fingerprint(folder), is_local=True)
+    try:
+        validate_repo_id(model)
+    except hub_errors.HFValidationError:
+        raise FrametalkError(f"Cannot find the model {model}: it is neither a folder nor a hub id.") from None
+    if isinstance(cached := try_to_load_from_cache(model, CONFIG), str):
+        return Checkpoint(model, Path(cached).parent.name, is_local=False)
+    return Checkpoint(model, converted_revision or _download(model, None, (CONFIG,)).name, is_local=False)
+
+
+def read_config(folder: Path, name: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / CONFIG).read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise FrametalkError(f"Cannot load {name}: it has no readable {CONFIG}.") from error
+
+
+def _fingerprint(folder: Path) -> str:
+    """Changes when a file is overwritten, even by a copy that keeps its size and modification time."""
+    stats = [(path.name, path.stat()) for pattern in MODEL_FILES for path in sorted(folder.glob(pattern))]
+    facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]
+
+
+def _download(
+    name: str,
+    revision: str | None,
+    patterns: tuple[str, ...],
+    report: Callable[[Progress], None] = lambda progress: None,
+) -> Path:
+    class Reporter(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **{**kwargs, "file": io.StringIO()})
+
+        def display(self, *args: Any, **kwargs: Any) -> None:
+            # The hub draws three bars. This one counts the bytes written, resumed ones included.
+            if self.desc.startswith("Reconstructing") and self.total:
+                report(Progress("Downloading the model, MB", int(self.n) // 10**6, int(self.total) // 10**6))
+
+    with writing(f"the download of {name}"):
+        try:
+            folder = snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=list(patterns),
+                ignore_patterns="*/*",
+                tqdm_class=Reporter,
+            )
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+                raise
+            raise FrametalkError(f"Cannot download the model {name}: {_why(error)}.") from error
+    return Path(folder)
+
+
+def _why(error: Exception) -> str:
+    response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+    if isinstance(error, hub_errors.GatedRepoError):
+        return "it is gated; accept its terms on the hub and run `hf auth login`"
+    if response is not None and response.status_code in (401, 403, 404):
+        return "the hub has no such model, or it is private"
+    if response is not None:
+        return f"the hub answered with status {response.status_code}; try again later"
+    if isinstance(error, hub_errors.LocalEntryNotFoundError):
+        return "the hub cannot be reached, and the first start needs a network"
+    return f"the download broke off ({gist(error)}); start again to resume it"

@@ -1,0 +1,144 @@
+"""The step: decode every running answer, then do one bounded piece of other work."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from pipeline.backends.contracts import Decoder, Row
+from pipeline.engine.blocks import BlockPool
+from pipeline.engine.job import Job
+from pipeline.engine.prompt import Visual
+from pipeline.engine.scheduler import Scheduler
+from pipeline.events import Finish, Progress
+
+# Encoding one unit takes as long as dozens of tokens. Without these steps in between, running answers
+# would crawl at one token a unit while somebody else's video is watched.
+DECODE_STEPS_AFTER_ENCODING = 16
+
+
+class Engine:
+    """Owns no thread. `submit` may be called from any; `step` from one at a time."""
+
+    def __init__(self, decoder: Decoder, *, chunk_tokens: int = 128, max_running: int = 16) -> None:
+        self.pool = BlockPool(decoder.num_blocks, decoder.block_size, self._copy_block)
+        self._decoder = decoder
+        self._chunk_tokens = chunk_tokens
+        self._scheduler: Scheduler[Job] = Scheduler(self.pool, max_running)
+        self._arrivals: deque[Job] = deque()
+        self._encoding_pause = 0
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._arrivals or self._scheduler.requests)
+
+    def submit(self, job: Job) -> None:
+        self._arrivals.append(job)
+
+    def step(self) -> None:
+        while self._arrivals:
+            with self._failing_alone(job := self._arrivals.popleft()):
+                self._scheduler.add(job)
+        for job in list(self._scheduler.requests):
+            if job.is_cancelled:
+                self._finish(job, "stopped")
+        for job in self._scheduler.waiting():
+            with self._failing_alone(job):
+                if not self._scheduler.admit(job):
+                    break
+
+        decoding = self._scheduler.decoding()
+        self._encoding_pause = max(self._encoding_pause - 1, 0) if decoding else 0
+        if decoding:
+            self._decode(decoding)
+
+        if prefilling := self._scheduler.next_prefill():
+            with self._failing_alone(prefilling):
+                self._scheduler.catch_up(prefilling)
+                if prefilling.table:
+                    self._prefill(prefilling)
+
+    def _decode(self, jobs: Sequence[Job]) -> None:
+        try:
+            logits = self._decoder.step([self._next_token_row(job) for job in jobs])
+        except Exception as error:
+            if len(jobs) == 1:
+                self._fail(jobs[0], error)
+            else:
+                # Nothing was recorded, so each can take the same step again and show whose fault it was.
+                for job in jobs:
+                    self._decode([job])
+            return
+        for job, row_logits in zip(jobs, logits, strict=True):
+            with self._failing_alone(job):
+                self._computed(job, 1, row_logits)
+
+    def _next_token_row(self, job: Job) -> Row:
+        position = job.prompt.answer_position(len(job.token_ids) - 1)
+        return self._row(job, self._decoder.embed(job.token_ids[-1:]), position)
+
+    def _prefill(self, job: Job) -> None:
+        """Encode the next chunk's first missing unit or, with none missing, run the chunk."""
+        start, end = job.computed, min(job.computed + self._chunk_tokens, job.prompt_length)
+        parts = list(job.prompt.between(start, end))
+        visuals = [segment for segment, _ in parts if isinstance(segment, Visual)]
+        job.embeddings = {visual: job.embeddings[visual] for visual in visuals if visual in job.embeddings}
+
+        for visual in visuals:
+            if visual in job.embeddings:
+                continue
+            if (cached := job.features.cached(visual)) is not None:
+                job.embeddings[visual] = cached
+                job.emit(Progress("Watching", visual.number, visual.count, visual.name))
+                continue
+            if not self._encoding_pause:
+                job.emit(Progress("Watching", visual.number, visual.count, visual.name))
+                job.embeddings[visual] = job.features.encode(visual)
+                job.encoded.add((visual.sha256, visual.time))
+                self._encoding_pause = DECODE_STEPS_AFTER_ENCODING
+            return
+
+        if not visuals and end < job.prompt_length:
+            job.emit(Progress("Reading", start, job.prompt_length))
+        embeddings = [
+            job.embeddings[segment][part]
+            if isinstance(segment, Visual)
+            else self._decoder.embed(segment[part])
+            for segment, part in parts
+        ]
+        row = self._row(job, np.concatenate(embeddings), job.prompt.positions[:, start:end])
+        logits = self._decoder.step([row])
+        job.prefilled += end - start
+        self._computed(job, end - start, logits[0])
+
+    def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> Row:
+        assert job.table
+        return Row(embeddings, positions, job.table.blocks, job.table.length)
+
+    def _computed(self, job: Job, count: int, logits: np.ndarray) -> None:
+        assert job.table
+        self.pool.record(job.table, job.atoms[job.computed : job.computed + count])
+        if job.computed >= job.prompt_length and (
+            reason := job.advance(logits) if job.is_question else "end"
+        ):
+            self._finish(job, reason)
+
+    def _copy_block(self, source: int, target: int) -> None:
+        self._decoder.load_blocks([target], self._decoder.save_blocks([source]))
+
+    @contextmanager
+    def _failing_alone(self, job: Job) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._fail(job, error)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        job.error = error
+        self._finish(job, "error")
+
+    def _finish(self, job: Job, reason: Finish) -> None:
+        if job in self._scheduler.requests:
+            self._scheduler.remove(job)
+        job.finish(reason)

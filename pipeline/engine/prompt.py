@@ -1,0 +1,65 @@
+"""What a family hands to the engine: token ids and visual spans, with their positions."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.engine.blocks import Atom
+
+
+@dataclass(frozen=True)
+class Visual:
+    """One encoding unit's place in a prompt."""
+
+    sha256: str  # of the file
+    variant: str  # with the hash, everything that decides the pixels
+    length: int  # tokens
+    pixels: Callable[[], np.ndarray]  # called only when no cache has the unit
+    name: str  # of the file, for progress; with `number` of `count` units
+    number: int
+    count: int
+    time: float | None = None  # None for an image, however many tiles it has
+
+    def __len__(self) -> int:
+        return self.length
+
+
+Segment = Sequence[int] | Visual
+
+
+@dataclass(frozen=True)
+class Prompt:
+    segments: Sequence[Segment]
+    positions: np.ndarray  # [axes, tokens]
+
+    def __len__(self) -> int:
+        return self.positions.shape[1]
+
+    def atoms(self) -> list[Atom]:
+        atoms: list[Atom] = []
+        for segment in self.segments:
+            if isinstance(segment, Visual):
+                key = f"{segment.sha256} {segment.variant}"
+                atoms += [(key, offset) for offset in range(segment.length)]
+            else:
+                atoms += segment
+        return atoms
+
+    def between(self, start: int, end: int) -> Iterator[tuple[Segment, slice]]:
+        """Each segment that reaches into [start, end), with the part of it that does."""
+        offset = 0
+        for segment in self.segments:
+            if max(start, offset) < min(end, offset + len(segment)):
+                yield segment, slice(max(start - offset, 0), end - offset)
+            offset += len(segment)
+
+    def answer_position(self, index: int) -> np.ndarray:
+        """[axes, 1]. Text continues on every axis from the prompt's highest position."""
+        return np.full((len(self.positions), 1), self.positions.max() + 1 + index)
+
+    def through_media(self) -> "Prompt":
+        """The part that is known before the question is typed."""
+        last = max(i for i, segment in enumerate(self.segments) if isinstance(segment, Visual))
+        segments = self.segments[: last + 1]
+        return Prompt(segments, self.positions[:, : sum(map(len, segments))])

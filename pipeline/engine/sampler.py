@@ -1,0 +1,44 @@
+"""Logits to the next token."""
+
+import numpy as np
+
+from pipeline.settings import AnswerSettings
+
+
+class Sampler:
+    """One per answer, with its own random stream, so that a seed means the same in any batch."""
+
+    def __init__(self, settings: AnswerSettings) -> None:
+        self._settings = settings
+        self._random = np.random.default_rng(settings.seed)
+        self._seen: set[int] = set()
+
+    def __call__(self, logits: np.ndarray) -> int:
+        if not np.isfinite(logits.max()):
+            raise FloatingPointError("the model's logits are not finite")
+        logits = self._penalized(logits)
+        token = self._draw(logits) if self._settings.temperature > 0 else int(logits.argmax())
+        self._seen.add(token)
+        return token
+
+    def _penalized(self, logits: np.ndarray) -> np.ndarray:
+        # Only the answer's own tokens count: the prompt holds the end-of-turn token and the words asked about.
+        penalty = self._settings.repetition_penalty
+        if penalty == 1 or not self._seen:
+            return logits
+        seen = list(self._seen)
+        logits = logits.astype(np.float64)
+        logits[seen] *= np.where(logits[seen] > 0, 1 / penalty, penalty)
+        return logits
+
+    def _draw(self, logits: np.ndarray) -> int:
+        top_k, top_p = self._settings.top_k, self._settings.top_p
+        tokens = np.arange(len(logits))
+        if 0 < top_k < len(logits):
+            tokens = np.sort(np.argpartition(logits, -top_k)[-top_k:])
+        weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self._settings.temperature)
+        if top_p < 1:
+            order = np.argsort(-weights)
+            kept = order[: np.searchsorted(weights[order].cumsum(), top_p * weights.sum()) + 1]
+            tokens, weights = tokens[kept], weights[kept]
+        return int(self._random.choice(tokens, p=weights / weights.sum()))

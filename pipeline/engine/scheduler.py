@@ -1,0 +1,88 @@
+"""Who holds blocks, and whose turn it is.
+
+A request is admitted with every block that it can ever need. It then depends on nobody, so the
+pool cannot deadlock and no answer is ever preempted.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pipeline.engine.blocks import Atom, BlockPool, BlockTable
+
+
+@dataclass(eq=False)
+class Request:
+    atoms: list[Atom]  # the prompt, then the answer so far
+    prompt_length: int
+    max_tokens: int  # 0 for background work, which only fills the cache
+    table: BlockTable | None = None
+
+    @property
+    def is_question(self) -> bool:
+        return self.max_tokens > 0
+
+    @property
+    def capacity(self) -> int:
+        return self.prompt_length + self.max_tokens
+
+    @property
+    def computed(self) -> int:
+        return self.table.length if self.table else 0
+
+    @property
+    def reusable(self) -> list[Atom]:
+        """The last position is always computed afresh: its logits are not cached."""
+        return self.atoms[: self.prompt_length - 1]
+
+
+R = TypeVar("R", bound=Request)
+
+
+class Scheduler(Generic[R]):
+    def __init__(self, pool: BlockPool, max_running: int) -> None:
+        self.pool = pool
+        self.max_running = max_running
+        self.requests: list[R] = []  # in order of arrival
+
+    def add(self, request: R) -> None:
+        if request.capacity > self.pool.capacity:
+            raise ValueError(f"{request.capacity} tokens do not fit a pool of {self.pool.capacity}")
+        self.requests.append(request)
+
+    def remove(self, request: R) -> None:
+        self._suspend(request)
+        self.requests.remove(request)
+
+    def waiting(self) -> list[R]:
+        """Those to admit next, in order. Background work runs one at a time, and only with no question about."""
+        questions = [request for request in self.requests if request.is_question]
+        eligible = questions[: self.max_running] or self.requests[:1]
+        return [request for request in eligible if request.table is None]
+
+    def admit(self, request: R) -> bool:
+        """Give `request` its blocks. If this fails, later arrivals must wait too, or it might starve."""
+        for other in self.requests:
+            if not other.is_question:
+                self._suspend(other)  # what it has computed stays cached
+        request.table = self.pool.acquire(request.reusable, request.capacity)
+        return request.table is not None
+
+    def decoding(self) -> list[R]:
+        return [request for request in self.requests if request.computed >= request.prompt_length]
+
+    def next_prefill(self) -> R | None:
+        """The one nearest to its first token, so that a follow-up never waits behind a whole video."""
+        prefilling = [r for r in self.requests if r.table and r.computed < r.prompt_length]
+        return min(prefilling, key=lambda request: request.prompt_length - request.computed, default=None)
+
+    def catch_up(self, request: R) -> None:
+        """Skip whatever another request has computed of this prompt since it was admitted."""
+        if self.pool.match(request.reusable).length > request.computed:
+            self._suspend(request)
+            # May fail where its old blocks were shared and its new ones are idle copies; it then waits.
+            request.table = self.pool.acquire(request.reusable, request.capacity)
+
+    def _suspend(self, request: R) -> None:
+        if request.table:
+            self.pool.release(request.table)
+            request.table = None

@@ -1,0 +1,26 @@
+"""The one error that people are meant to read."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class FrametalkError(Exception):
+    """A problem that the user can act on. The message is one line that names the cause."""
+
+
+@contextmanager
+def writing(what: str) -> Iterator[None]:
+    """Turn a failed write into a sentence about `what` was being saved."""
+    try:
+        yield
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cause = "the disk is full" if full else (error.strerror or str(error)).lower()
+        raise FrametalkError(f"Could not save {what}: {cause}.") from error
+
+
+def gist(error: BaseException) -> str:
+    """Another library's error, cut down to fit inside one of our sentences."""
+    lines = str(error).strip().splitlines()
+    return lines[0].rstrip(".:")[:300] if lines else type(error).__name__

@@ -1,0 +1,62 @@
+"""What `Chat` yields. The ways in only render these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pipeline.conversation import Shown
+
+# end: the model ended it. stop_string, length: a setting or the context did. stopped: the user did.
+Finish = Literal["end", "stop_string", "length", "stopped", "error"]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A named stage of work, such as "Watching 4/10". `total` is 0 where it cannot be counted."""
+
+    stage: str
+    done: int = 0
+    total: int = 0
+    file: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.stage} {self.done}/{self.total}" if self.total else self.stage
+
+
+@dataclass(frozen=True)
+class Showing:
+    """The frames and tiles chosen for a message's files. From `Chat.ask`, the question is now saved."""
+
+    media: tuple[Shown, ...]  # this message's
+    in_context: tuple[Shown, ...]  # all that the model sees: earlier messages' too, unless compacted away
+
+
+@dataclass(frozen=True)
+class Text:
+    """The next piece of the answer: whole characters only."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know about this answer, such as what was left out."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Done:
+    """The last event of an answer."""
+
+    answer: str
+    finish: Finish
+    token_ids: tuple[int, ...] = ()
+    ttft_s: float | None = None  # None when it ended before a first token
+    tokens_per_s: float | None = None  # after the first token; None with fewer than two
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    frames_encoded: int = 0
+    notices: tuple[str, ...] = ()
+
+
+Event = Progress | Showing | Text | Notice | Done

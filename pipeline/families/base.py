@@ -1,0 +1,48 @@
+"""What a family provides: a prompt layout, an encoding unit, and the names of the model's parts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+from PIL import Image
+
+from pipeline.conversation import MediaInfo, Message, Shown, Upload
+from pipeline.engine.prompt import Prompt
+from pipeline.families.tokens import PromptTokenizer
+from pipeline.settings import Detail
+
+ReadPicture = Callable[[Upload, float], Image.Image]
+
+
+@dataclass(frozen=True)
+class ModelParts:
+    """transformers' own modules, as a back end needs them."""
+
+    vision: torch.nn.Module  # one unit's pixels to [tokens, width]
+    example_pixels: torch.Tensor
+    embeddings: torch.nn.Embedding
+    decoder: Any  # a transformers model from embeddings to hidden states
+    head: torch.nn.Module  # hidden states to logits
+
+
+class Family(Protocol):
+    context: int  # tokens
+    end_tokens: frozenset[int]
+    tokenizer: PromptTokenizer
+    message_tokens: int  # at most what the template adds to a message
+
+    def __init__(self, folder: Path, detail: Detail) -> None:
+        """`folder` has the checkpoint's config and processor; it need not have the weights."""
+
+    @staticmethod
+    def parts(model: Any) -> ModelParts: ...
+
+    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+        """The rows and columns for an image: no more than `limit` units, if the detail setting allows."""
+
+    def media_tokens(self, shown: Shown) -> int: ...
+
+    def layout(self, messages: Sequence[Message], read: ReadPicture) -> Prompt:
+        """The prompt for the next answer. It reads no picture; its visual spans do, on demand."""

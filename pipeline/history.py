@@ -1,0 +1,79 @@
+"""One owner's chats and files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal
+
+from pipeline import media
+from pipeline.conversation import Upload
+from pipeline.errors import FrametalkError
+from pipeline.media.pictures import Pictures
+from pipeline.store import export
+from pipeline.store.chats import Chats, ChatSummary, Turn
+from pipeline.store.uploads import NotFoundError, Uploads
+from pipeline.text import one_line, well_formed
+
+
+class History:
+    """Whatever belongs to another owner does not exist here. Needs no model."""
+
+    def __init__(self, owner: str, chats: Chats, uploads: Uploads, pictures: Pictures) -> None:
+        self._owner = owner
+        self._chats = chats
+        self._uploads = uploads
+        self._pictures = pictures
+
+    def chats(self) -> list[ChatSummary]:
+        """Most recently used first."""
+        return self._chats.summaries(self._owner)
+
+    def turns(self, chat_id: str) -> list[Turn]:
+        return self._chats.turns(self._owner, chat_id)
+
+    def rename(self, chat_id: str, title: str) -> None:
+        if not title.strip():
+            raise FrametalkError("A chat's name cannot be empty.")
+        self._chats.rename(self._owner, chat_id, well_formed(title))
+
+    def undo(self, chat_id: str) -> Turn | None:
+        """Remove the last turn and return it. Its files stay attached, to be sent again or detached."""
+        turns = self.turns(chat_id)
+        if not turns:
+            return None
+        self._chats.remove_turns(self._owner, chat_id, turns[-1].id)
+        return turns[-1]
+
+    def delete(self, chat_id: str) -> None:
+        """Remove the chat, with the files and cache entries that nothing else uses."""
+        uploads = [upload for turn in self.turns(chat_id) for upload in turn.uploads]
+        self._chats.remove_turns(self._owner, chat_id)
+        self.detach(uploads)
+
+    def export(self, chat_id: str, form: Literal["md", "json"]) -> str:
+        chat = next((chat for chat in self.chats() if chat.id == chat_id), None)
+        if chat is None:
+            raise NotFoundError("There is no such chat.")
+        return {"md": export.to_markdown, "json": export.to_json}[form](chat, self.turns(chat_id))
+
+    def attach(self, path: str | Path) -> Upload:
+        """Copy a file into the store, so that the chat keeps it whatever happens to the original."""
+        name = one_line(Path(path).name or str(path))
+        return self.receive(name, media.read_chunks(Path(path), name))
+
+    def receive(self, name: str, chunks: Iterable[bytes]) -> Upload:
+        """`attach`, for a file that arrives as a stream."""
+        return self._uploads.add(self._owner, one_line(name)[:255], chunks)
+
+    def detach(self, uploads: Iterable[Upload]) -> None:
+        """Remove these, except for any that a turn uses."""
+        self._uploads.discard(self._owner, uploads)
+
+    def upload(self, upload_id: str) -> Upload:
+        return self._uploads.get(self._owner, upload_id)
+
+    def file(self, upload_id: str) -> Path:
+        return self._uploads.path(self.upload(upload_id).sha256)
+
+    def picture(self, upload_id: str, time: float, edge: int) -> bytes:
+        """An image, or a video's frame, as a JPEG of at most `edge` pixels a side."""
+        return self._pictures.jpeg(self.upload(upload_id), time, edge)

@@ -1,0 +1,128 @@
+"""Video frames by time, through PyAV."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from pipeline.conversation import MediaInfo
+from pipeline.media.container import MIME_BY_FORMAT, open_video, read_timeline
+from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size
+
+# By the signs of a, b, c, d in the display matrix, which takes (x, y) to (ax + cy, bx + dy).
+TRANSPOSES = {
+    (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
+    (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
+    (-1, 0, 0, -1): Image.Transpose.ROTATE_180,
+    (0, -1, 1, 0): Image.Transpose.ROTATE_90,
+    (0, 1, -1, 0): Image.Transpose.ROTATE_270,
+    (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
+    (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
+}
+
+
+class VideoSource:
+    def __init__(self, path: Path, name: str) -> None:
+        self._path = path
+        self._name = name
+        self._timeline = read_timeline(path, name)
+        self.times = self._timeline.times
+        self._can_seek = True
+        self._open()
+        try:
+            self.info = self._describe()
+        except BaseException:
+            self.close()
+            raise
+
+    def read(self, time: float) -> Frame:
+        if time < self._position or self._keyframe_before(time) > self._position:
+            self._jump(time)
+        while self._position < time and self._decode_next():
+            pass
+        if self._frame is None:
+            raise UnreadableError(self._name, "none of its frames can be decoded")
+        return Frame(self._position, self._upright(self._frame))
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _describe(self) -> MediaInfo:
+        if self._stream.codec_context is None:
+            raise UnreadableError(self._name, "its video codec is not supported")
+        check_size(self._name, self._stream.width, self._stream.height)
+        self._decode_next()
+        width, height = self.read(self._position).image.size
+        duration = self._timeline.duration
+        notices = [f"{self._name} is cut short; only its first {duration:.1f} seconds could be read."]
+        mime = MIME_BY_FORMAT[self._container.format.name.split(",")[0]]
+        return MediaInfo("video", width, height, duration, mime, tuple(notices * self._timeline.cut_short))
+
+    def _open(self) -> None:
+        self._container, self._stream = open_video(self._path, self._name)
+        if self._stream.codec_context is not None:
+            self._stream.thread_type = "AUTO"
+        self._restart_decoding()
+
+    def _restart_decoding(self) -> None:
+        self._frames = _decodable_frames(self._container.demux(self._stream))
+        self._frame: av.VideoFrame | None = None  # the last one decoded, at `_position`
+        self._position = -math.inf
+
+    def _decode_next(self) -> bool:
+        frame = next(self._frames, None)
+        if frame is None:
+            return False
+        stamp = frame.dts if frame.pts is None else frame.pts
+        if stamp is not None:
+            self._frame = frame
+            self._position = round((stamp - self._timeline.origin) * self._tick, TIME_DECIMALS)
+        return True
+
+    def _jump(self, time: float) -> None:
+        """Get to `time` or before it. Some containers (MPEG-TS) seek late; those are decoded from the start."""
+        if self._can_seek:
+            with suppress(av.FFmpegError):
+                stamp = self._timeline.origin + round(time / self._tick)
+                self._container.seek(stamp, stream=self._stream)
+                self._restart_decoding()
+                if self._decode_next() and self._position <= time:
+                    return
+            self._can_seek = False
+        elif time >= self._position:
+            return
+        self.close()
+        self._open()
+
+    @property
+    def _tick(self) -> float:
+        return float(self._stream.time_base or 0)
+
+    def _keyframe_before(self, time: float) -> float:
+        index = bisect_right(self._timeline.keyframes, time)
+        return self._timeline.keyframes[index - 1] if index else -math.inf
+
+    def _upright(self, frame: av.VideoFrame) -> Image.Image:
+        image = frame.to_image()
+        if (aspect := self._stream.sample_aspect_ratio) and aspect != 1:
+            size = (max(round(image.width * aspect), 1), image.height)
+            check_size(self._name, *size)
+            image = image.resize(size, Image.Resampling.BICUBIC)
+        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+            signs = tuple(np.sign(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]).tolist())
+            if signs in TRANSPOSES:
+                image = image.transpose(TRANSPOSES[signs])
+        return image
+
+
+def _decodable_frames(packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+    """A damaged packet costs its own frame, and a damaged container the rest; neither costs the video."""
+    with suppress(av.FFmpegError):
+        for packet in packets:
+            with suppress(av.FFmpegError):
+                yield from packet.decode()

@@ -1,0 +1,72 @@
+"""What can be configured: `Settings` for a whole process, `AnswerSettings` for one answer."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from platformdirs import user_cache_path, user_data_path
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+Backend = Literal["auto", "openvino", "torch", "neuron", "plain"]
+Quantize = Literal["auto", "none", "int8", "int4"]
+Detail = Literal["fast", "balanced", "exact"]
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+MAX_TEXT_CHARACTERS = 200_000
+
+
+class Settings(BaseSettings):
+    """A field that is not given comes from the environment variable FRAMETALK_<FIELD>."""
+
+    model_config = SettingsConfigDict(env_prefix="FRAMETALK_", env_ignore_empty=True, frozen=True)
+
+    model: str = Field(DEFAULT_MODEL, min_length=1, description="A hub id, or a checkpoint's folder.")
+    backend: Backend = Field("auto", description="What runs the model.")
+    device: str = Field("CPU", description="An OpenVINO device, such as CPU or GPU.")
+    quantize: Quantize = Field("auto", description="The weights' precision; auto is int8.")
+    frames: int | None = Field(
+        None, ge=1, description="At most this many frames of a video. By default 8 a core, from 16 to 64."
+    )
+    detail: Detail = Field("balanced", description="How finely photos are looked at.")
+    no_speech: bool = Field(False, description="Skip the sound track.")
+    context: int | None = Field(
+        None, ge=512, description="Tokens that the model sees at once, if fewer than its own limit."
+    )
+    kv_cache_mb: int = Field(512, ge=1, description="Memory for cached prompts; at least one context.")
+    media_cache_mb: int = Field(2_000, ge=0, description="Disk for encoded frames and thumbnails.")
+    weights_cache_mb: int = Field(20_000, ge=0, description="Disk for converted models.")
+    home: Path = Field(
+        default_factory=lambda: user_data_path("frametalk", appauthor=False),
+        description="The folder for chats and uploads.",
+    )
+    cache: Path = Field(
+        default_factory=lambda: user_cache_path("frametalk", appauthor=False),
+        description="The folder for caches.",
+    )
+
+    @field_validator("home", "cache")
+    @classmethod
+    def _absolute(cls, folder: Path) -> Path:
+        return folder.expanduser().absolute()
+
+
+class AnswerSettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    system: str = Field("", max_length=MAX_TEXT_CHARACTERS, description="A system prompt.")
+    max_tokens: int = Field(512, ge=1, description="The longest answer, in tokens.")
+    temperature: float = Field(0.0, ge=0, description="0 always takes the likeliest token.")
+    top_p: float = Field(1.0, gt=0, le=1, description="Sample from this share of the probability.")
+    top_k: int = Field(0, ge=0, description="Sample from this many tokens; 0 is all of them.")
+    repetition_penalty: float = Field(1.0, gt=0, description="Above 1, the answer repeats itself less.")
+    seed: int | None = Field(None, ge=0, description="Makes sampling repeatable.")
+    stop: tuple[Annotated[str, Field(min_length=1, max_length=200)], ...] = Field(
+        (), max_length=16, description="End the answer before this text."
+    )
+
+
+def explain(error: ValidationError) -> str:
+    """The first rejected setting, as one sentence."""
+    problem = error.errors()[0]
+    name = str(problem["loc"][0]).replace("_", "-")
+    return f"The setting {name} cannot be {problem['input']!r:.60}: {problem['msg'].lower()}."

@@ -1,0 +1,149 @@
+"""Chats and their turns. Every query names its owner."""
+
+import json
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pipeline.conversation import ModelIdentity, Shown, Upload
+from pipeline.events import Done
+from pipeline.store.database import Database
+from pipeline.store.uploads import NotFoundError, upload_from_row
+
+MAX_TITLE = 120
+
+
+@dataclass(frozen=True)
+class ChatSummary:
+    id: str
+    title: str
+    created: float
+    updated: float
+
+
+@dataclass(frozen=True)
+class Turn:
+    id: int
+    question: str
+    media: tuple[Shown, ...]
+    model: ModelIdentity
+    settings: dict[str, Any]
+    created: float
+    answer: Done | None  # None while it is being written, or if the process died meanwhile
+
+    @property
+    def uploads(self) -> list[Upload]:
+        return [shown.upload for shown in self.media]
+
+
+class Chats:
+    """A chat exists from its first turn until its last is removed."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def summaries(self, owner: str) -> list[ChatSummary]:
+        with self._database.read() as db:
+            query = "SELECT id, title, created, updated FROM chats WHERE owner = ? ORDER BY updated DESC"
+            return [ChatSummary(*row) for row in db.execute(query, (owner,))]
+
+    def turns(self, owner: str, chat_id: str) -> list[Turn]:
+        with self._database.read() as db:
+            parts = db.execute(
+                """SELECT turn_id, shown, uploads.* FROM turns
+                   JOIN parts ON turn_id = turns.id JOIN uploads ON uploads.id = upload_id
+                   WHERE chat_id = ? AND turns.owner = ? ORDER BY position""",
+                (chat_id, owner),
+            ).fetchall()
+            rows = db.execute(
+                """SELECT * FROM turns LEFT JOIN answers ON turn_id = id
+                   WHERE chat_id = ? AND owner = ? ORDER BY id""",
+                (chat_id, owner),
+            ).fetchall()
+        media = defaultdict(list)
+        for part in parts:
+            fields = {name: tuple(value) for name, value in json.loads(part["shown"]).items()}
+            media[part["turn_id"]].append(Shown(upload_from_row(part), **fields))
+        return [_turn_from_row(row, tuple(media[row["id"]])) for row in rows]
+
+    def add_turn(
+        self,
+        owner: str,
+        chat_id: str,
+        question: str,
+        media: Sequence[Shown],
+        model: ModelIdentity,
+        settings: dict[str, Any],
+        replacing: int | None = None,
+    ) -> int:
+        """Append a question. With `replacing`, that turn and all later ones go in the same transaction."""
+        now = time.time()
+        title = _title(question) or (media[0].upload.name if media else "")
+        with self._database.write() as db:
+            db.execute(
+                "INSERT OR IGNORE INTO chats VALUES (?, ?, ?, ?, ?)", (chat_id, owner, title, now, now)
+            )
+            self._update(db, owner, chat_id, "updated", now)
+            if replacing is not None:
+                db.execute("DELETE FROM turns WHERE chat_id = ? AND id >= ?", (chat_id, replacing))
+            (turn_id,) = db.execute(
+                "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING id",
+                (chat_id, owner, question, json.dumps(asdict(model)), json.dumps(settings), now),
+            ).fetchone()
+            for position, shown in enumerate(media):
+                kind = shown.upload.info.kind
+                how = {"times": shown.times} if kind == "video" else {"tiles": shown.tiles}
+                db.execute(
+                    "INSERT INTO parts VALUES (?, ?, ?, ?, ?)",
+                    (turn_id, position, kind, shown.upload.id, json.dumps(how)),
+                )
+        return int(turn_id)
+
+    def add_answer(self, turn_id: int, done: Done) -> None:
+        """Does nothing if the turn was deleted meanwhile."""
+        figures = asdict(done)
+        text, finish = figures.pop("answer"), figures.pop("finish")
+        token_ids, notices = json.dumps(figures.pop("token_ids")), json.dumps(figures.pop("notices"))
+        with self._database.write() as db:
+            db.execute(
+                "INSERT INTO answers SELECT id, ?, ?, ?, ?, ? FROM turns WHERE id = ?",
+                (text, token_ids, finish, json.dumps(figures), notices, turn_id),
+            )
+
+    def rename(self, owner: str, chat_id: str, title: str) -> None:
+        with self._database.write() as db:
+            self._update(db, owner, chat_id, "title", _title(title))
+
+    def remove_turns(self, owner: str, chat_id: str, start: int = 0) -> None:
+        """Remove the turn with the id `start` and all later ones; by default, the whole chat."""
+        with self._database.write() as db:
+            db.execute(
+                "DELETE FROM turns WHERE chat_id = ? AND owner = ? AND id >= ?", (chat_id, owner, start)
+            )
+            db.execute("DELETE FROM chats WHERE id = ? AND id NOT IN (SELECT chat_id FROM turns)", (chat_id,))
+
+    def _update(self, db: sqlite3.Connection, owner: str, chat_id: str, column: str, value: object) -> None:
+        query = f"UPDATE chats SET {column} = ? WHERE id = ? AND owner = ?"
+        if not db.execute(query, (value, chat_id, owner)).rowcount:
+            raise NotFoundError("There is no such chat.")
+
+
+def _title(text: str) -> str:
+    return " ".join(text.split())[:MAX_TITLE]
+
+
+def _turn_from_row(row: sqlite3.Row, media: tuple[Shown, ...]) -> Turn:
+    answer = None
+    if row["finish"] is not None:
+        answer = Done(
+            answer=row["text"],
+            finish=row["finish"],
+            token_ids=tuple(json.loads(row["token_ids"])),
+            notices=tuple(json.loads(row["notices"])),
+            **json.loads(row["figures"]),
+        )
+    model = ModelIdentity(**json.loads(row["model"]))
+    return Turn(row["id"], row["question"], media, model, json.loads(row["settings"]), row["created"], answer)

@@ -1,0 +1,55 @@
+"""The SQLite file: transactions, migration on opening, and its failures as sentences."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pipeline.errors import FrametalkError, writing
+from pipeline.store.migrations import MIGRATIONS
+
+
+class Database:
+    """A connection per transaction, so any thread or process may use it.
+
+    It keeps SQLite's rollback journal: unlike with WAL, chats can then still be read on a full disk.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with writing(f"chats in {path.parent}"):
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with self.write() as db:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > len(MIGRATIONS):
+                raise FrametalkError(f"{path} was written by a newer Frametalk; upgrade to open it.")
+            for reached, statements in enumerate(MIGRATIONS[version:], version + 1):
+                for statement in statements:
+                    db.execute(statement)
+                db.execute(f"PRAGMA user_version = {reached}")
+
+    @contextmanager
+    def read(self) -> Iterator[sqlite3.Connection]:
+        with self._transaction("BEGIN", "read") as db:
+            yield db
+
+    @contextmanager
+    def write(self) -> Iterator[sqlite3.Connection]:
+        """All or nothing, and one writer at a time across processes."""
+        with self._transaction("BEGIN IMMEDIATE", "save") as db:
+            yield db
+
+    @contextmanager
+    def _transaction(self, begin: str, verb: str) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self.path, timeout=30, isolation_level=None)) as db:
+                db.row_factory = sqlite3.Row
+                db.execute("PRAGMA foreign_keys = ON")
+                db.execute("PRAGMA secure_delete = ON")
+                db.execute(begin)
+                yield db
+                db.execute("COMMIT")
+        except sqlite3.DatabaseError as error:
+            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            cause = "the disk is full" if full else str(error)
+            raise FrametalkError(f"Could not {verb} the chats in {self.path}: {cause}.") from error

@@ -1,0 +1,41 @@
+"""A chat as a file to keep."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from pipeline.conversation import Shown
+from pipeline.store.chats import ChatSummary, Turn
+
+JSON_VERSION = 1
+
+
+def to_json(chat: ChatSummary, turns: Sequence[Turn]) -> str:
+    document = {"version": JSON_VERSION, **asdict(chat), "turns": [asdict(turn) for turn in turns]}
+    return json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+
+
+def to_markdown(chat: ChatSummary, turns: Sequence[Turn]) -> str:
+    blocks = [f"# {_literal(chat.title)}"]
+    for turn in turns:
+        blocks += ["## You", *(f"*{_describe(shown)}*" for shown in turn.media), _literal(turn.question)]
+        blocks.append(f"## {_literal(turn.model.name)}")
+        if turn.answer:
+            blocks += [_literal(turn.answer.answer), *(f"> {_literal(text)}" for text in turn.answer.notices)]
+        if turn.answer is None or turn.answer.finish == "stopped":
+            blocks.append("> This answer was not finished.")
+    return "\n\n".join(block for block in blocks if block) + "\n"
+
+
+def _describe(shown: Shown) -> str:
+    name = _literal(shown.upload.name)
+    if not shown.times:
+        return name
+    return f"{name}, frames at {', '.join(f'{time:.1f}' for time in shown.times)} s"
+
+
+def _literal(text: str) -> str:
+    """Escaped, so that a viewer shows the text and makes no tag, link, image or heading of it."""
+    text = re.sub(r"[\\`*_\[\]<&#~|]", r"\\\g<0>", text)
+    return re.sub(r"^( *)([=-])(?=[=\- ]*$)", r"\1\\\2", text, flags=re.MULTILINE)  # a heading's underline

@@ -1,0 +1,89 @@
+"""Whatever is computed from an upload, in a folder per file hash, so that it can go when the upload does."""
+
+import hashlib
+import os
+import secrets
+import shutil
+import threading
+from contextlib import suppress
+from pathlib import Path
+from zlib import crc32
+
+
+class MediaCache:
+    """Bounded in bytes, least recently used out first. Safe to share between threads and processes.
+
+    An entry is `<file hash>/<hash of key>.<CRC-32 of contents><suffix>`. One that fails its checksum is a miss.
+    """
+
+    def __init__(self, root: Path, max_bytes: int) -> None:
+        self.root = root
+        self._max_bytes = max_bytes
+        self._lock = threading.Lock()
+        self._room = 0  # bytes that may be written before the folder is measured again
+
+    def get(self, sha256: str, key: str, suffix: str) -> bytes | None:
+        with suppress(OSError):
+            for path in (self.root / sha256).glob(f"{_stem(key)}.*{suffix}"):
+                data = path.read_bytes()
+                if path.name == _name(key, suffix, data):
+                    with suppress(OSError):
+                        os.utime(path)
+                    return data
+                path.unlink()
+        return None
+
+    def put(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
+        folder = self.root / sha256
+        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(exist_ok=True)
+        partial = folder / f"{secrets.token_hex(8)}.partial"
+        try:
+            partial.write_bytes(data)
+            partial.replace(folder / _name(key, suffix, data))
+        finally:
+            partial.unlink(missing_ok=True)
+        with self._lock:
+            self._room -= len(data)
+            if self._room < 0:
+                self._trim()
+
+    def forget(self, sha256: str) -> None:
+        shutil.rmtree(self.root / sha256, ignore_errors=True)
+
+    def clear(self) -> None:
+        shutil.rmtree(self.root, ignore_errors=True)
+
+    def size(self) -> int:
+        return sum(size for _, size, _ in self._entries())
+
+    def _entries(self) -> list[tuple[int, int, Path]]:
+        entries = []
+        for path in self.root.glob("*/*"):
+            with suppress(OSError):  # another process may be trimming too
+                stat = path.stat()
+                entries.append((stat.st_mtime_ns, stat.st_size, path))
+        return entries
+
+    def _trim(self) -> None:
+        entries = sorted(self._entries())
+        total = sum(size for _, size, _ in entries)
+        # Some way under the bound, or a full cache would be measured at every write.
+        target = self._max_bytes * 9 // 10 if total > self._max_bytes else total
+        for _, size, path in entries:
+            if total <= target:
+                break
+            total -= size
+            with suppress(OSError):
+                path.unlink()
+                path.parent.rmdir()  # only once it is empty
+        # Other processes write here too, so look again well before the bound.
+        self._room = min(self._max_bytes - total, self._max_bytes // 10)
+
+
+def _stem(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
+def _name(key: str, suffix: str, data: bytes) -> str:
+    return f"{_stem(key)}.{crc32(data):08x}{suffix}"

@@ -1,0 +1,58 @@
+"""The schema. Entry N takes a database from version N to N + 1; a released entry is never edited."""
+
+MIGRATIONS: list[list[str]] = [
+    [
+        """CREATE TABLE chats (
+            id TEXT PRIMARY KEY,
+            owner TEXT NOT NULL,
+            title TEXT NOT NULL,
+            created REAL NOT NULL,
+            updated REAL NOT NULL
+        )""",
+        "CREATE INDEX chats_by_owner ON chats (owner, updated)",
+        # One row for each time a file is attached. Rows with the same hash share one file.
+        """CREATE TABLE uploads (
+            id TEXT PRIMARY KEY,
+            owner TEXT NOT NULL,
+            sha256 TEXT NOT NULL,
+            name TEXT NOT NULL,
+            info TEXT NOT NULL,
+            created REAL NOT NULL
+        )""",
+        "CREATE INDEX uploads_by_hash ON uploads (sha256)",
+        # Written when the question is asked, so that it outlives a crash. Ids are never reused.
+        """CREATE TABLE turns (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            chat_id TEXT NOT NULL REFERENCES chats (id) ON DELETE CASCADE,
+            owner TEXT NOT NULL,
+            question TEXT NOT NULL,
+            model TEXT NOT NULL,
+            settings TEXT NOT NULL,
+            created REAL NOT NULL
+        )""",
+        "CREATE INDEX turns_by_chat ON turns (chat_id)",
+        # What the model was shown besides the question, in order. `shown` is JSON that depends on `kind`.
+        """CREATE TABLE parts (
+            turn_id INTEGER NOT NULL REFERENCES turns (id) ON DELETE CASCADE,
+            position INTEGER NOT NULL,
+            kind TEXT NOT NULL,
+            upload_id TEXT NOT NULL REFERENCES uploads (id),
+            shown TEXT NOT NULL,
+            PRIMARY KEY (turn_id, position)
+        )""",
+        "CREATE INDEX parts_by_upload ON parts (upload_id)",
+        """CREATE TABLE answers (
+            turn_id INTEGER PRIMARY KEY REFERENCES turns (id) ON DELETE CASCADE,
+            text TEXT NOT NULL,
+            token_ids TEXT NOT NULL,
+            finish TEXT NOT NULL,
+            figures TEXT NOT NULL,
+            notices TEXT NOT NULL
+        )""",
+        *(
+            f"""CREATE TRIGGER {table}_are_immutable BEFORE UPDATE ON {table}
+                BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END"""
+            for table in ("turns", "parts", "answers")
+        ),
+    ],
+]

@@ -1,0 +1,114 @@
+"""Attached files, stored once under the hash of their bytes."""
+
+import hashlib
+import json
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from pipeline import media
+from pipeline.conversation import MediaInfo, Upload
+from pipeline.errors import FrametalkError, writing
+from pipeline.media.source import UnreadableError
+from pipeline.store.database import Database
+from pipeline.store.media_cache import MediaCache
+
+ABANDONED_AFTER_S = 24 * 3600
+UNUSED = "id NOT IN (SELECT upload_id FROM parts)"
+
+_MEDIA_INFO = TypeAdapter(MediaInfo)
+
+
+class NotFoundError(FrametalkError):
+    """Also for what belongs to somebody else: the two must look the same."""
+
+
+class Uploads:
+    """Files appear and disappear only inside a write transaction, so adding and removing cannot cross."""
+
+    def __init__(self, database: Database, folder: Path, cache: MediaCache) -> None:
+        self._database = database
+        self._folder = folder
+        self._cache = cache
+
+    def path(self, sha256: str) -> Path:
+        return self._folder / sha256
+
+    def add(self, owner: str, name: str, chunks: Iterable[bytes]) -> Upload:
+        """Copy, hash and probe a file. One that cannot be read leaves nothing behind."""
+        upload_id = secrets.token_hex(16)
+        partial = self._folder / f"{upload_id}.partial"
+        with writing(name):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            try:
+                sha256 = _copy(chunks, partial, name)
+                upload = Upload(upload_id, sha256, name, media.probe(partial, name))
+                with self._database.write() as db:
+                    db.execute(
+                        "INSERT INTO uploads VALUES (?, ?, ?, ?, ?, ?)",
+                        (upload.id, owner, sha256, name, json.dumps(asdict(upload.info)), time.time()),
+                    )
+                    partial.replace(self.path(sha256))
+            finally:
+                partial.unlink(missing_ok=True)
+        return upload
+
+    def get(self, owner: str, upload_id: str) -> Upload:
+        with self._database.read() as db:
+            row = db.execute(
+                "SELECT * FROM uploads WHERE id = ? AND owner = ?", (upload_id, owner)
+            ).fetchone()
+        if row is None:
+            raise NotFoundError("That file is no longer here; attach it again.")
+        return upload_from_row(row)
+
+    def discard(self, owner: str, uploads: Iterable[Upload]) -> None:
+        """Remove those that no turn uses, with the files and cache entries that nothing else needs."""
+        uploads = list(uploads)
+        if not uploads:
+            return
+        with self._database.write() as db:
+            db.executemany(
+                f"DELETE FROM uploads WHERE id = ? AND owner = ? AND {UNUSED}",
+                [(upload.id, owner) for upload in uploads],
+            )
+        self._remove_unused_files({upload.sha256 for upload in uploads})
+
+    def sweep(self) -> None:
+        """Remove what a killed process left: files half copied, and those attached but never sent."""
+        cutoff = time.time() - ABANDONED_AFTER_S
+        with self._database.read() as db:
+            rows = db.execute(f"SELECT * FROM uploads WHERE created < ? AND {UNUSED}", (cutoff,)).fetchall()
+        for row in rows:
+            self.discard(row["owner"], [upload_from_row(row)])
+        for partial in self._folder.glob("*.partial"):
+            if partial.stat().st_mtime < cutoff:
+                partial.unlink(missing_ok=True)
+
+    def _remove_unused_files(self, hashes: set[str]) -> None:
+        # After the rows are committed: a rollback must never bring back a row whose file is gone.
+        with self._database.write() as db:
+            for sha256 in hashes:
+                if not db.execute("SELECT 1 FROM uploads WHERE sha256 = ?", (sha256,)).fetchone():
+                    self.path(sha256).unlink(missing_ok=True)
+                    self._cache.forget(sha256)
+
+
+def upload_from_row(row: sqlite3.Row) -> Upload:
+    return Upload(row["id"], row["sha256"], row["name"], _MEDIA_INFO.validate_json(row["info"]))
+
+
+def _copy(chunks: Iterable[bytes], target: Path, name: str) -> str:
+    digest = hashlib.sha256()
+    with target.open("wb") as file:
+        for chunk in chunks:
+            if file.tell() + len(chunk) > media.MAX_BYTES:
+                raise UnreadableError(name, media.TOO_LARGE)
+            digest.update(chunk)
+            file.write(chunk)
+    return digest.hexdigest()

@@ -1,0 +1,116 @@
+"""Converted models: one folder each, built once however many processes ask for it."""
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from filelock import FileLock, Timeout
+
+from pipeline.errors import writing
+
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True)
+class Converted:
+    folder: Path
+    label: dict[str, str]  # what it was made from, and how
+    size: int
+    last_used: float
+
+
+class WeightsCache:
+    """An entry appears by one rename, whole, with a checksum of every file in its manifest."""
+
+    def __init__(self, root: Path, max_bytes: int) -> None:
+        self.root = root
+        self._max_bytes = max_bytes
+
+    @contextmanager
+    def use(
+        self, key: str, label: dict[str, str], build: Callable[[Path], None], on_wait: Callable[[], None]
+    ) -> Iterator[Path]:
+        """The entry's folder, built first if it is missing or damaged. Nobody removes it inside the block."""
+        folder = self.root / key
+        lock = self._lock(key)
+        with writing(f"the converted model in {self.root}"):
+            self.root.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except Timeout:
+                on_wait()
+                lock.acquire()
+        try:
+            with writing(f"the converted model in {self.root}"):
+                if not _is_intact(folder):
+                    self._build(folder, label, build)
+                os.utime(folder / MANIFEST)
+            self._trim(self._max_bytes)
+            yield folder
+        finally:
+            lock.release()
+
+    def entries(self) -> list[Converted]:
+        """Most recently used first."""
+        entries = []
+        for path in self.root.glob(f"*/{MANIFEST}"):
+            with suppress(OSError, ValueError, KeyError):
+                manifest = json.loads(path.read_bytes())
+                size = sum(file["bytes"] for file in manifest["files"].values())
+                entries.append(Converted(path.parent, manifest["label"], size, path.stat().st_mtime))
+        return sorted(entries, key=lambda entry: -entry.last_used)
+
+    def clear(self) -> None:
+        self._trim(0)
+
+    def _build(self, folder: Path, label: dict[str, str], build: Callable[[Path], None]) -> None:
+        partial = folder.with_name(f"{folder.name}.partial")
+        for leftover in (folder, partial):
+            shutil.rmtree(leftover, ignore_errors=True)
+        try:
+            partial.mkdir()
+            build(partial)
+            manifest = {"label": label, "files": _checksums(partial)}
+            (partial / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+            partial.rename(folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    def _trim(self, max_bytes: int) -> None:
+        """Remove the least recently used entries past `max_bytes`, and whatever killed builds left behind."""
+        kept, total = set(), 0
+        for entry in self.entries():
+            total += entry.size
+            if total <= max_bytes:
+                kept.add(entry.folder)
+        for folder in set(self.root.glob("*/")) - kept:
+            with suppress(Timeout), self._lock(folder.name.removesuffix(".partial")).acquire(blocking=False):
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def _lock(self, key: str) -> FileLock:
+        return FileLock(self.root / f"{key}.lock")
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return bool(json.loads((folder / MANIFEST).read_bytes())["files"] == _checksums(folder))
+    except (OSError, ValueError, KeyError):
+        return False
+
+
+def _checksums(folder: Path) -> dict[str, Any]:
+    files = {}
+    for path in folder.rglob("*"):
+        if path.is_file() and path.name != MANIFEST and not path.name.startswith("."):
+            checksum = 0
+            with path.open("rb") as file:
+                while chunk := file.read(2**20):
+                    checksum = crc32(chunk, checksum)
+            files[path.relative_to(folder).as_posix()] = {"bytes": path.stat().st_size, "crc32": checksum}
+    return files
