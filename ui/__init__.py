@@ -1,0 +1,1 @@
+"""The ways in. They render what `pipeline.Chat` yields, and hold no model logic."""

@@ -1,0 +1,33 @@
+"""The `frametalk` command."""
+
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import typer
+
+from pipeline import FrametalkError
+from ui.cli import ask, cache, look, serve
+from ui.cli.terminal import print_error
+
+app = typer.Typer(
+    help="Chat with videos and photos, using a quantized model on your own machine.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (serve.serve, ask.ask, look.look, cache.cache):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Whatever the user can mend ends in one line and status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        sys.exit(app(arguments or ["--help"], prog_name="frametalk", standalone_mode=False))
+    except FrametalkError as error:
+        print_error(str(error))
+    except typer.TyperException as error:
+        print_error(error.format_message())
+    sys.exit(2)

@@ -1,0 +1,54 @@
+"""Command-line options, derived from the settings classes so that each is described once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, get_origin
+
+import typer
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from pipeline import FrametalkError
+from pipeline.settings import explain
+
+Command = Callable[..., None]
+
+
+def option(name: str, help: str, *aliases: str, **more: Any) -> Any:
+    """Every option is also the environment variable FRAMETALK_<NAME>."""
+    flag = f"--{name.replace('_', '-')}"
+    return typer.Option(flag, *aliases, help=help, envvar=f"FRAMETALK_{name.upper()}", **more)
+
+
+def options_for(argument: str, model: type[BaseModel], *only: str) -> Callable[[Command], Command]:
+    """Give a command an option for each field of `model`, and pass it an instance as `argument`."""
+    names = only or tuple(model.model_fields)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def wrapper(**values: Any) -> None:
+            given = {name: value for name in names if (value := values.pop(name)) is not None}
+            try:
+                values[argument] = model(**given)
+            except ValidationError as error:
+                raise FrametalkError(explain(error)) from error
+            command(**values)
+
+        signature = inspect.signature(command)
+        parameters = [parameter for name, parameter in signature.parameters.items() if name != argument]
+        parameters += [_parameter(name, model.model_fields[name]) for name in names]
+        wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate
+
+
+def _parameter(name: str, field: FieldInfo) -> inspect.Parameter:
+    kind: Any = field.annotation
+    default = field.get_default(call_default_factory=True)
+    if get_origin(kind) is tuple:
+        kind, default = list[str] | None, None
+    annotation = Annotated[kind, option(name, field.description or "")]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

@@ -1,0 +1,46 @@
+"""Writing to a terminal. Answers go to standard output, and everything else to standard error."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.text import Text
+
+from pipeline import Progress
+
+LONG_STAGES = ("Downloading", "Converting", "Waiting")
+
+
+def printable(text: str) -> str:
+    """Without control characters, so that a model's answer or a file's name cannot drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def print_error(message: str) -> None:
+    print(printable(" ".join(message.splitlines())), file=sys.stderr)
+
+
+def print_aside(message: str) -> None:
+    Console(stderr=True).print(Text(printable(message), style="dim"), soft_wrap=True)
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[Progress], None]]:
+    """A spinner that vanishes afterwards. A log file gets a line for each tenth of a long stage instead."""
+    console = Console(stderr=True)
+    if console.is_terminal:
+        with console.status("") as status:
+            yield lambda progress: status.update(Text(printable(f"{progress} {progress.file}")))
+        return
+
+    logged = set()
+
+    def log(progress: Progress) -> None:
+        step = (progress.stage, 10 * progress.done // (progress.total or 1))
+        if progress.stage.startswith(LONG_STAGES) and step not in logged:
+            logged.add(step)
+            print(progress, file=sys.stderr)
+
+    yield log

@@ -1,0 +1,36 @@
+"""Figures in words, the same on the page and in the terminal."""
+
+from pipeline import Done
+from pipeline.conversation import MediaInfo, ModelIdentity
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    hour, minute = divmod(minutes, 60)
+    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def describe_media(info: MediaInfo) -> str:
+    size = f"{info.width}x{info.height}"
+    if info.duration is None:
+        return size
+    return f"{size} · {f'{info.duration:.1f} s' if info.duration < 60 else clock(info.duration)}"
+
+
+def describe_model(model: ModelIdentity) -> str:
+    weights = "unquantized" if model.quantize == "none" else model.quantize
+    return f"{model.name.rstrip('/').rpartition('/')[2]} · {weights} · {model.device}"
+
+
+def figures(done: Done) -> str:
+    parts = ["Stopped"] if done.finish == "stopped" else []
+    if done.ttft_s is not None:
+        parts.append(f"{done.ttft_s:.{2 if done.ttft_s < 10 else 1}f} s to first token")
+        if done.tokens_per_s is not None:
+            parts.append(f"{done.tokens_per_s:.0f} tokens/s")
+        parts.append(f"{done.cached_tokens:,} of {done.prompt_tokens:,} prompt tokens from cache")
+    return " · ".join(parts)
