@@ -76,8 +76,8 @@ class Budget:
                     kept, notice = self._compact(kept, reserved)
         if (needed := reserved + _total(kept)) > self.prompt_limit:
             raise FrametalkError(
-                f"This message needs about {needed:,} tokens and the model has room for {self.prompt_limit:,}; "
-                "shorten it or attach fewer files."
+                f"This message needs about {needed:,} tokens and the model has room for "
+                f"{self.prompt_limit:,}; shorten it or attach fewer files."
             )
         return [*system, *(entry.message for entry in kept)], notice
 

@@ -42,7 +42,6 @@ class Chat:
         database = Database(self.settings.home / "chats.sqlite3")
         self._chats = Chats(database)
         self._uploads = Uploads(database, self.settings.home / "uploads", self._media_cache)
-        self._uploads.sweep()
         self._pictures = Pictures(self._uploads.path, self._media_cache)
         self._answerer: EngineAnswerer | None = None
         self._loading = threading.Lock()
@@ -84,12 +83,12 @@ class Chat:
         owner: str = LOCAL_OWNER,
         stop: threading.Event | None = None,
     ) -> Generator[Event, None, None]:
-        """Do the work on attached files that needs no question, so that `ask` finds it cached. Saves nothing."""
+        """Encode and prefill attached files ahead of their question, so that `ask` finds them cached."""
         answerer = self._loaded()
         media, notices = self._plan(uploads, owner)
         earlier = self._chats.turns(owner, chat_id)
         messages, _ = answerer.budget.fit(self._messages(earlier, "", media, settings or AnswerSettings()))
-        yield _showing(messages, media)
+        yield Showing(media, _in_context(messages))
         yield from map(Notice, notices)
         if media:
             with closing(answerer.prefill(messages, stop or threading.Event())) as events:
@@ -139,7 +138,7 @@ class Chat:
                 )
 
                 opening: list[Event] = [
-                    _showing(messages, media),
+                    Showing(media, _in_context(messages), turn_id),
                     *map(Notice, [*notices, compacted] if compacted else notices),
                 ]
                 with closing(
@@ -227,8 +226,8 @@ def _check_count(files: Sequence[object]) -> None:
         raise FrametalkError(f"A message can have at most {MAX_FILES} files, and this one has {len(files)}.")
 
 
-def _showing(messages: Sequence[Message], media: tuple[Shown, ...]) -> Showing:
-    return Showing(media, tuple(shown for message in messages for shown in message.media))
+def _in_context(messages: Sequence[Message]) -> tuple[Shown, ...]:
+    return tuple(shown for message in messages for shown in message.media)
 
 
 def _split(turns: list[Turn], replacing: int | None) -> tuple[list[Turn], list[Turn]]:

@@ -24,10 +24,11 @@ class Progress:
 
 @dataclass(frozen=True)
 class Showing:
-    """The frames and tiles chosen for a message's files. From `Chat.ask`, the question is now saved."""
+    """The frames and tiles chosen for a message's files."""
 
     media: tuple[Shown, ...]  # this message's
     in_context: tuple[Shown, ...]  # all that the model sees: earlier messages' too, unless compacted away
+    turn_id: int | None = None  # from `Chat.ask`, whose question is now saved
 
 
 @dataclass(frozen=True)

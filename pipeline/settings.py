@@ -20,21 +20,25 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="FRAMETALK_", env_ignore_empty=True, frozen=True)
 
-    model: str = Field(DEFAULT_MODEL, min_length=1, description="A hub id, or a checkpoint's folder.")
-    backend: Backend = Field("auto", description="What runs the model.")
-    device: str = Field("CPU", description="An OpenVINO device, such as CPU or GPU.")
-    quantize: Quantize = Field("auto", description="The weights' precision; auto is int8.")
+    model: str = Field(default=DEFAULT_MODEL, min_length=1, description="A hub id, or a checkpoint's folder.")
+    backend: Backend = Field(default="auto", description="What runs the model.")
+    device: str = Field(default="CPU", description="An OpenVINO device, such as CPU or GPU.")
+    quantize: Quantize = Field(default="auto", description="The weights' precision; auto is int8.")
     frames: int | None = Field(
-        None, ge=1, description="At most this many frames of a video. By default 8 a core, from 16 to 64."
+        default=None,
+        ge=1,
+        description="At most this many frames of a video. By default 8 a core, from 16 to 64.",
     )
-    detail: Detail = Field("balanced", description="How finely photos are looked at.")
-    no_speech: bool = Field(False, description="Skip the sound track.")
+    detail: Detail = Field(default="balanced", description="How finely photos are looked at.")
+    no_speech: bool = Field(default=False, description="Skip the sound track.")
     context: int | None = Field(
-        None, ge=512, description="Tokens that the model sees at once, if fewer than its own limit."
+        default=None, ge=512, description="Tokens that the model sees at once, if fewer than its own limit."
     )
-    kv_cache_mb: int = Field(512, ge=1, description="Memory for cached prompts; at least one context.")
-    media_cache_mb: int = Field(2_000, ge=0, description="Disk for encoded frames and thumbnails.")
-    weights_cache_mb: int = Field(20_000, ge=0, description="Disk for converted models.")
+    kv_cache_mb: int = Field(
+        default=512, ge=1, description="Memory for cached prompts; at least one context."
+    )
+    media_cache_mb: int = Field(default=2_000, ge=0, description="Disk for encoded frames and thumbnails.")
+    weights_cache_mb: int = Field(default=20_000, ge=0, description="Disk for converted models.")
     home: Path = Field(
         default_factory=lambda: user_data_path("frametalk", appauthor=False),
         description="The folder for chats and uploads.",
@@ -53,15 +57,17 @@ class Settings(BaseSettings):
 class AnswerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    system: str = Field("", max_length=MAX_TEXT_CHARACTERS, description="A system prompt.")
-    max_tokens: int = Field(512, ge=1, description="The longest answer, in tokens.")
-    temperature: float = Field(0.0, ge=0, description="0 always takes the likeliest token.")
-    top_p: float = Field(1.0, gt=0, le=1, description="Sample from this share of the probability.")
-    top_k: int = Field(0, ge=0, description="Sample from this many tokens; 0 is all of them.")
-    repetition_penalty: float = Field(1.0, gt=0, description="Above 1, the answer repeats itself less.")
-    seed: int | None = Field(None, ge=0, description="Makes sampling repeatable.")
+    system: str = Field(default="", max_length=MAX_TEXT_CHARACTERS, description="A system prompt.")
+    max_tokens: int = Field(default=512, ge=1, description="The longest answer, in tokens.")
+    temperature: float = Field(default=0.0, ge=0, description="0 always takes the likeliest token.")
+    top_p: float = Field(default=1.0, gt=0, le=1, description="Sample from this share of the probability.")
+    top_k: int = Field(default=0, ge=0, description="Sample from this many tokens; 0 is all of them.")
+    repetition_penalty: float = Field(
+        default=1.0, gt=0, description="Above 1, the answer repeats itself less."
+    )
+    seed: int | None = Field(default=None, ge=0, description="Makes sampling repeatable.")
     stop: tuple[Annotated[str, Field(min_length=1, max_length=200)], ...] = Field(
-        (), max_length=16, description="End the answer before this text."
+        default=(), max_length=16, description="End the answer before this text."
     )
 
 

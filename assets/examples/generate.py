@@ -1,4 +1,4 @@
-"""Makes the examples from scikit-image's photos (see CREDITS.md): `python generate.py SKIMAGE_DATA_FOLDER`."""
+"""Makes the examples from scikit-image's photos: `python generate.py SKIMAGE_DATA_FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -16,6 +16,7 @@ def main(photos: Path) -> None:
     Image.open(photos / "chelsea.png").convert("RGB").save(HERE / "cat.jpg", quality=88)
     Image.open(photos / "coffee.png").convert("RGB").save(HERE / "coffee.jpg", quality=88)
 
+    ImageOps.fit(Image.open(photos / "rocket.jpg"), (300, 200)).save(HERE / "three-scenes.jpg", quality=85)
     with av.open(HERE / "three-scenes.mp4", "w", options={"movflags": "faststart"}) as video:
         stream = video.add_stream("libx264", FPS, options={"crf": "27"})
         stream.width, stream.height = SIZE

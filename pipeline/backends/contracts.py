@@ -27,7 +27,7 @@ class Decoder(Protocol):
         """[tokens, width]"""
 
     def step(self, rows: Sequence[Row]) -> np.ndarray:
-        """Write each row's new keys and values after its past, and return its last logits: [rows, vocabulary].
+        """Write each row's new keys and values after its past; return its last logits: [rows, vocabulary].
 
         Rows may differ in length and share full blocks. What a block holds beyond `past` has no effect.
         """

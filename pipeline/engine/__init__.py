@@ -1,1 +1,1 @@
-"""Continuous batching over a paged KV pool. It knows tokens and visual spans, and nothing of files or chats."""
+"""Continuous batching over a paged KV pool. It knows tokens and visual spans, not files or chats."""

@@ -22,7 +22,7 @@ class Sampler:
         return token
 
     def _penalized(self, logits: np.ndarray) -> np.ndarray:
-        # Only the answer's own tokens count: the prompt holds the end-of-turn token and the words asked about.
+        # Only the answer's tokens count: the prompt holds the end-of-turn token and the words asked about.
         penalty = self._settings.repetition_penalty
         if penalty == 1 or not self._seen:
             return logits

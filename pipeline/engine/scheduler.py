@@ -54,7 +54,7 @@ class Scheduler(Generic[R]):
         self.requests.remove(request)
 
     def waiting(self) -> list[R]:
-        """Those to admit next, in order. Background work runs one at a time, and only with no question about."""
+        """Those to admit next, in order. Background work runs one at a time, when no question does."""
         questions = [request for request in self.requests if request.is_question]
         eligible = questions[: self.max_running] or self.requests[:1]
         return [request for request in eligible if request.table is None]

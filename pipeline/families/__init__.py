@@ -13,6 +13,6 @@ def family_for(config: dict[str, Any], name: str) -> type[Family]:
     model_type = str(config.get("model_type"))
     if model_type not in FAMILIES:
         raise FrametalkError(
-            f"Cannot run {name}: its model type is {model_type}, and Frametalk supports {', '.join(FAMILIES)}."
+            f"Cannot run {name}: its model type is {model_type}; supported are: {', '.join(FAMILIES)}."
         )
     return FAMILIES[model_type]

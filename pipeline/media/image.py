@@ -17,7 +17,7 @@ from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_s
 register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a phone's largest photo; check_size has ours
 
-# Listed, because Pillow would also hand PostScript to Ghostscript, and claims MPEG video that it cannot decode.
+# Listed, because Pillow would also hand PostScript to Ghostscript, and claim MPEG video that it can't read.
 FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "TIFF", "BMP")
 # In the others, a second picture is a page, a depth map or a gain map.
 ANIMATED_FORMATS = ("PNG", "GIF", "WEBP", "AVIF")

@@ -27,7 +27,7 @@ class Pictures:
         return open_media(self._path_of(upload.sha256), upload.name)
 
     def sample(self, upload: Upload, count: int) -> tuple[float, ...]:
-        """The times of up to `count` frames. They are decoded, so these are frames that can really be shown."""
+        """The times of up to `count` frames. They are decoded, so each can really be shown."""
         key = f"{count} even frames"
         if cached := self._cache.get(upload.sha256, key, ".json"):
             return tuple(json.loads(cached))
@@ -58,7 +58,7 @@ class Pictures:
 
 
 class PictureReader:
-    """One request's view of its uploads. It keeps the current file open, so a video is decoded in one pass."""
+    """One request's view of its uploads. The current file stays open, so a video is decoded in one pass."""
 
     def __init__(self, pictures: Pictures) -> None:
         self._pictures = pictures

@@ -85,7 +85,7 @@ class VideoSource:
         return True
 
     def _jump(self, time: float) -> None:
-        """Get to `time` or before it. Some containers (MPEG-TS) seek late; those are decoded from the start."""
+        """Get to `time` or before it. A container that seeks late (MPEG-TS) is decoded from the start."""
         if self._can_seek:
             with suppress(av.FFmpegError):
                 stamp = self._timeline.origin + round(time / self._tick)

@@ -13,7 +13,7 @@ from zlib import crc32
 class MediaCache:
     """Bounded in bytes, least recently used out first. Safe to share between threads and processes.
 
-    An entry is `<file hash>/<hash of key>.<CRC-32 of contents><suffix>`. One that fails its checksum is a miss.
+    An entry is `<file hash>/<hash of key>.<CRC-32 of contents><suffix>`. A wrong checksum is a miss.
     """
 
     def __init__(self, root: Path, max_bytes: int) -> None:

@@ -6,6 +6,7 @@ import secrets
 import sqlite3
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -41,6 +42,7 @@ class Uploads:
 
     def add(self, owner: str, name: str, chunks: Iterable[bytes]) -> Upload:
         """Copy, hash and probe a file. One that cannot be read leaves nothing behind."""
+        self._sweep()
         upload_id = secrets.token_hex(16)
         partial = self._folder / f"{upload_id}.partial"
         with writing(name):
@@ -79,16 +81,17 @@ class Uploads:
             )
         self._remove_unused_files({upload.sha256 for upload in uploads})
 
-    def sweep(self) -> None:
-        """Remove what a killed process left: files half copied, and those attached but never sent."""
+    def _sweep(self) -> None:
+        """Remove the files that were attached but never sent, and those that a killed process half copied."""
         cutoff = time.time() - ABANDONED_AFTER_S
         with self._database.read() as db:
             rows = db.execute(f"SELECT * FROM uploads WHERE created < ? AND {UNUSED}", (cutoff,)).fetchall()
         for row in rows:
             self.discard(row["owner"], [upload_from_row(row)])
         for partial in self._folder.glob("*.partial"):
-            if partial.stat().st_mtime < cutoff:
-                partial.unlink(missing_ok=True)
+            with suppress(FileNotFoundError):  # another upload has just finished
+                if partial.stat().st_mtime < cutoff:
+                    partial.unlink()
 
     def _remove_unused_files(self, hashes: set[str]) -> None:
         # After the rows are committed: a rollback must never bring back a row whose file is gone.

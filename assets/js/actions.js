@@ -1,0 +1,107 @@
+// What each button does. A button names its handler in `data-action`, which is given the rest of its data.
+
+import { openCamera } from "./camera.js";
+import { $, make, showProblem } from "./dom.js";
+import * as draft from "./draft.js";
+import { act, openChat } from "./server.js";
+import * as stage from "./stage.js";
+
+export const isNarrow = () => matchMedia("(max-width: 768px)").matches;
+
+/** On a phone the sidebar covers the page. */
+export function closeSidebar() {
+  $("#sidebar.open .toggle-button")?.click();
+}
+
+export function scrollToEnd() {
+  $("#transcript").scrollTop = $("#transcript").scrollHeight;
+}
+
+async function takeBack(reply) {
+  const message = (await reply)?.draft;
+  if (!message) return;
+  draft.cancelEdit();
+  draft.restore(message);
+}
+
+function confirmed(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+function send(suggestion) {
+  scrollToEnd();
+  return draft.send(suggestion);
+}
+
+export const actions = {
+  browse: () => $("#picker").click(),
+  camera: () => openCamera(draft.attach),
+  remove: ({ target }) => draft.remove(Number(target)),
+  send: () => send(),
+  suggest: ({ text }) => send(text),
+  stop: () => act("stop"),
+  retry: ({ turn }) => act("retry", { turn }),
+  undo: ({ turn }) => takeBack(act("undo", { turn })),
+  withdraw: ({ target }) => takeBack(act("withdraw", { target })),
+  cancelEdit: () => draft.cancelEdit(),
+  dismiss: () => showProblem(""),
+  show: ({ target }) => stage.select(target),
+  seek: ({ target }) => stage.seek(Number(target)),
+
+  async edit({ turn }) {
+    const message = (await act("edit", { turn }))?.draft;
+    if (message) draft.edit(turn, message);
+  },
+
+  async example({ target, text }, button) {
+    button.disabled = true;
+    try {
+      const blob = await (await fetch(target)).blob();
+      draft.attach([new File([blob], target.split("/").pop(), { type: blob.type })]);
+      await send(text);
+    } finally {
+      button.disabled = false;
+    }
+  },
+
+  async open({ target = "" }) {
+    if (isNarrow()) closeSidebar();
+    draft.cancelEdit();
+    await act("open", { target });
+    scrollToEnd();
+    if (draft.files.length) draft.watchFiles();
+    if (!isNarrow()) $("#question").focus();
+  },
+
+  async rename({ target, text }) {
+    const input = $("#rename input");
+    input.value = text;
+    input.select();
+    if (await confirmed($("#rename"))) act("rename", { target, text: input.value });
+  },
+
+  async delete({ target, text }) {
+    $("#delete b").textContent = text;
+    if (!(await confirmed($("#delete")))) return;
+    if (target === openChat()) draft.cancelEdit();
+    await act("delete", { target });
+    if (draft.files.length) draft.watchFiles();
+  },
+
+  async copy(_, button) {
+    const { text } = (button.closest(".turn") ?? $(".turn.live")).querySelector(".answer").dataset;
+    if (navigator.clipboard) {
+      await navigator.clipboard.writeText(text);
+    } else {
+      // Plain HTTP from another machine has no clipboard API.
+      const holder = document.body.appendChild(make("textarea", { value: text }));
+      holder.select();
+      document.execCommand("copy");
+      holder.remove();
+    }
+    // An animation, because a class would be lost when a streaming answer is redrawn.
+    button.animate({ color: ["var(--ok)", "var(--ok)"], scale: [1.15, 1] }, 900);
+  },
+};

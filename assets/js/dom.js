@@ -1,0 +1,23 @@
+export const $ = (selector) => document.querySelector(selector);
+
+/** An element. Strings among the children become text, never markup. */
+export function make(tag, properties = {}, ...children) {
+  const { data = {}, ...rest } = properties;
+  const element = Object.assign(document.createElement(tag), rest);
+  Object.assign(element.dataset, data);
+  element.append(...children);
+  return element;
+}
+
+/** Rebuild an element's children only when `key` changes, so that a press or the focus is not lost. */
+export function fill(element, key, build) {
+  const text = JSON.stringify(key);
+  if (element.dataset.key === text) return;
+  element.dataset.key = text;
+  element.replaceChildren(...build());
+}
+
+export function showProblem(message) {
+  $("#problem span").textContent = message;
+  $("#problem").hidden = !message;
+}

@@ -1,0 +1,146 @@
+// The message being written: its text, its files, and whether it edits an earlier one.
+
+import { $, fill, make, showProblem } from "./dom.js";
+import { act, pictureUrl, upload } from "./server.js";
+
+const MAX_FILES = 32;
+
+// Each has a `name`. While it uploads it has a `status`; once it is stored, an `id` and a description.
+export let files = [];
+let editing = null; // the turn, and the draft that was put aside for it
+let sending = false;
+let changed = () => {};
+
+export function onChange(callback) {
+  changed = callback;
+}
+
+const storedIds = () => files.filter((file) => file.id).map((file) => file.id);
+
+/** Have the server start on the files, or start again: the prompt before them may have changed. */
+export function watchFiles() {
+  return act("attach", { files: editing ? [] : storedIds() });
+}
+
+export function attach(chosen) {
+  showProblem("");
+  if (files.length + chosen.length > MAX_FILES) {
+    showProblem(`A message can have at most ${MAX_FILES} files.`);
+    return;
+  }
+  for (const blob of chosen) {
+    const aborter = new AbortController();
+    const file = { name: blob.name, status: "Uploading", aborter, type: blob.type, url: URL.createObjectURL(blob) };
+    const onProgress = (share) => {
+      file.status = share < 1 ? `Uploading ${Math.floor(share * 100)}%` : "Opening";
+      changed();
+    };
+    file.stored = upload(blob, aborter.signal, onProgress)
+      .then((description) => {
+        Object.assign(file, description, { status: "" });
+        watchFiles();
+      })
+      .catch((error) => {
+        files = files.filter((other) => other !== file);
+        if (error.message) showProblem(error.message);
+      })
+      .finally(() => changed());
+    files.push(file);
+    changed(file);
+  }
+  $("#question").focus();
+}
+
+export async function remove(index) {
+  const [file] = files.splice(index, 1);
+  changed();
+  if (!file.id) return file.aborter.abort();
+  await act("detach", { files: [file.id] });
+  await watchFiles();
+}
+
+/** Send what is typed, or else `suggestion`. It leaves the box only once the server has it. */
+export async function send(suggestion) {
+  const box = $("#question");
+  if (sending || !(suggestion || box.value.trim() || files.length)) return;
+  sending = true;
+  showProblem("");
+  changed();
+  const sent = [...files];
+  const typed = suggestion ? "" : box.value;
+  await Promise.all(sent.map((file) => file.stored));
+  // A question whose file was refused or removed meanwhile stays in the box.
+  if (sent.every((file) => files.includes(file))) {
+    const text = suggestion || typed.trim() || "Describe this";
+    if (await act("send", { text, files: sent.map((file) => file.id), turn: editing?.turn })) {
+      files = files.filter((file) => !sent.includes(file));
+      if (box.value.startsWith(typed)) box.value = box.value.slice(typed.length);
+      if (editing) restore(leaveEditing());
+      else if (files.length) watchFiles();
+    }
+  }
+  sending = false;
+  changed();
+}
+
+/** Put a message back into the draft, before whatever is there already. */
+export function restore(draft) {
+  const box = $("#question");
+  box.value = [draft.text, box.value].filter(Boolean).join("\n");
+  files = [...draft.files.filter((file) => !file.id || !storedIds().includes(file.id)), ...files];
+  watchFiles();
+  changed();
+  box.focus();
+}
+
+export function edit(turn, draft) {
+  cancelEdit();
+  editing = { turn, text: $("#question").value, files };
+  $("#question").value = "";
+  files = [];
+  restore(draft);
+}
+
+export function cancelEdit() {
+  if (!editing) return;
+  $("#question").value = "";
+  files = [];
+  restore(leaveEditing());
+}
+
+function leaveEditing() {
+  const putAside = editing;
+  editing = null;
+  return putAside;
+}
+
+export function render(state) {
+  const box = $("#question");
+  box.style.height = "auto";
+  box.style.height = `${box.scrollHeight}px`;
+  $("#send").disabled = sending || !(box.value.trim() || files.length);
+  $("#stop").hidden = !state.answering;
+  $("#editing").hidden = !editing;
+  $("#suggestions").hidden = !files.length || Boolean(box.value || editing || sending);
+
+  const notices = state.notices.filter(Boolean);
+  fill($("#draft-notices"), notices, () => notices.map((text) => make("p", { className: "notice" }, text)));
+  fill($("#tray"), files.map((file) => [file.name, file.id]), () => files.map(chip));
+  files.forEach((file, index) => {
+    const status = file.status || state.files[file.id]?.status || file.details;
+    $("#tray").children[index].querySelector("small").textContent = status;
+  });
+}
+
+function chip(file, index) {
+  const middle = ((file.duration ?? 0) / 2).toFixed(1);
+  const picture = file.id ? make("img", { src: pictureUrl(file.id, "thumbnail", middle), alt: "" }) : make("i");
+  const remover = { className: "tool", ariaLabel: `Remove ${file.name}`, data: { action: "remove", target: index } };
+  return make(
+    "div",
+    { className: "sent-file" },
+    picture,
+    make("span", {}, make("b", {}, file.name), make("small")),
+    make("button", remover, "×"),
+  );
+}

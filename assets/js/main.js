@@ -1,0 +1,96 @@
+// Connects the page's elements to their modules. Gradio calls `start` once the composer exists.
+
+import { actions, closeSidebar, isNarrow, scrollToEnd } from "./actions.js";
+import { $ } from "./dom.js";
+import * as draft from "./draft.js";
+import { act, connect } from "./server.js";
+import * as stage from "./stage.js";
+
+export async function start(gradio) {
+  let state = { answering: false, files: {}, notices: [] };
+  const render = () => {
+    draft.render(state);
+    stage.render(state, draft.files);
+  };
+
+  connect(gradio);
+  stage.start();
+  gradio.watch("value", () => {
+    state = JSON.parse(gradio.props.value);
+    render();
+  });
+  draft.onChange((added) => {
+    if (added) stage.select(added);
+    render();
+  });
+  listenForClicks(render);
+  listenForFiles();
+  listenForTyping(render);
+  followTranscript();
+
+  if (isNarrow()) closeSidebar();
+  else $("#question").focus();
+  await act("open", { target: new URL(location).searchParams.get("chat") ?? "" });
+  $("#app").classList.add("started");
+}
+
+function listenForClicks(render) {
+  document.addEventListener("click", (event) => {
+    event.target.closest("[popover]")?.hidePopover();
+    const opener = event.target.closest("[popovertarget]");
+    if (opener) {
+      const { bottom, right } = opener.getBoundingClientRect();
+      opener.popoverTargetElement.style.cssText = `--top: ${bottom}px; --right: ${right}px`;
+    }
+    const button = event.target.closest("[data-action]");
+    if (!button) return;
+    actions[button.dataset.action]({ ...button.dataset }, button);
+    render();
+  });
+}
+
+function listenForFiles() {
+  $("#picker").addEventListener("change", ({ target }) => {
+    draft.attach([...target.files]);
+    target.value = ""; // or choosing the same file again would do nothing
+  });
+  document.addEventListener("paste", (event) => {
+    const { files, types } = event.clipboardData;
+    // Office programs put a picture of copied text beside the text itself.
+    if (!files.length || (types.includes("text/plain") && types.includes("text/html"))) return;
+    event.preventDefault();
+    draft.attach([...files]);
+  });
+  for (const name of ["dragover", "dragleave", "drop"]) {
+    document.addEventListener(name, (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      $("#app").classList.toggle("dragging", name === "dragover");
+      if (name === "drop") draft.attach([...event.dataTransfer.files]);
+    });
+  }
+}
+
+function listenForTyping(render) {
+  $("#question").addEventListener("input", render);
+  $("#question").addEventListener("keydown", (event) => {
+    if (event.key === "Escape") actions.cancelEdit();
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    actions.send();
+  });
+}
+
+/** Keep the end in view while an answer grows, unless the reader has scrolled up. */
+function followTranscript() {
+  const transcript = $("#transcript");
+  let pinned = true;
+  let lastTop = 0;
+  transcript.addEventListener("scroll", () => {
+    const atEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 24;
+    if (atEnd || transcript.scrollTop < lastTop) pinned = atEnd;
+    lastTop = transcript.scrollTop;
+  });
+  const observer = new ResizeObserver(() => pinned && scrollToEnd());
+  for (const element of [transcript, $("#turns"), $("#outbox")]) observer.observe(element);
+}

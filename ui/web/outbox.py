@@ -1,0 +1,151 @@
+"""One tab's messages on their way to an answer. They are asked in order, so one sent early just waits."""
+
+import logging
+import secrets
+import threading
+import time
+from dataclasses import dataclass, field
+
+from pipeline import AnswerSettings, Chat, Event, FrametalkError, Notice, Progress, Showing, Text
+from pipeline.conversation import Shown, Upload
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Work:
+    """A stream of events from the pipeline, as far as it has come."""
+
+    chat_id: str
+    uploads: list[Upload]
+    settings: AnswerSettings
+    stop: threading.Event = field(default_factory=threading.Event)
+    ended: threading.Event = field(default_factory=threading.Event)
+    media: tuple[Shown, ...] | None = None
+    turn_id: int | None = None  # once a question is saved
+    progress: Progress | None = None
+    answer: str = ""
+    notices: list[str] = field(default_factory=list)
+    error: str = ""
+
+    def absorb(self, event: Event) -> None:
+        match event:
+            case Showing():
+                self.media, self.turn_id = event.media, event.turn_id
+            case Progress():
+                self.progress = event
+            case Text():
+                self.answer, self.progress = self.answer + event.text, None
+            case Notice():
+                self.notices.append(event.text)
+
+    def fail(self, error: Exception) -> None:
+        self.error = str(error)
+        if not isinstance(error, FrametalkError):
+            log.error("Unexpected failure", exc_info=error)
+            self.error = "Something went wrong; the server's log has the details."
+
+
+@dataclass(eq=False)
+class Outgoing(Work):
+    text: str = ""
+    replacing: int | None = None  # the turn that it retries or edits
+    key: str = field(default_factory=lambda: secrets.token_hex(4))
+    started: bool = False
+
+
+class Outbox:
+    """A message leaves once its answer is saved. One that failed stays, so that its text is not lost."""
+
+    def __init__(self, chat: Chat, owner: str) -> None:
+        self._chat = chat
+        self._owner = owner
+        self._lock = threading.Lock()
+        self._messages: list[Outgoing] = []
+        self._running = False
+
+    @property
+    def is_busy(self) -> bool:
+        return self._running
+
+    def messages(self, chat_id: str | None = None) -> list[Outgoing]:
+        with self._lock:
+            return [message for message in self._messages if chat_id in (None, message.chat_id)]
+
+    def send(self, message: Outgoing) -> None:
+        """A retry or an edit goes first, and stops the answer that it is about to remove."""
+        with self._lock:
+            # One that failed after it was saved now gives way to its saved turn.
+            self._messages = [other for other in self._messages if not (other.error and other.turn_id)]
+            if message.replacing is None:
+                self._messages.append(message)
+            else:
+                if any(other.replacing == message.replacing and not other.error for other in self._messages):
+                    return  # a double click
+                for other in self._messages:
+                    if other.started:
+                        other.stop.set()
+                self._messages.insert(0, message)
+            if not self._running:
+                self._running = True
+                threading.Thread(target=self._run, daemon=True).start()
+
+    def withdraw(self, key: str) -> Outgoing | None:
+        """Take back a message that is waiting or has failed."""
+        with self._lock:
+            for message in self._messages:
+                if message.key == key and (message.error or not message.started):
+                    self._messages.remove(message)
+                    message.ended.set()
+                    return message
+        return None
+
+    def stop_answer(self) -> None:
+        """End the answer under way. Waiting messages then go ahead."""
+        for message in self.messages():
+            if message.started:
+                message.stop.set()
+
+    def stop_all(self) -> None:
+        """Waiting messages are still saved, unanswered, and can be retried."""
+        for message in self.messages():
+            message.stop.set()
+
+    def wait(self, chat_id: str | None = None) -> None:
+        """Until every stopped message is saved: one engine step each."""
+        for message in self.messages(chat_id):
+            if message.stop.is_set() and self._chat.model:
+                message.ended.wait()
+
+    def _run(self) -> None:
+        while True:
+            ready = self._chat.model is not None
+            with self._lock:
+                message = next((message for message in self._messages if not message.started), None)
+                if message is None:
+                    self._running = False
+                    return
+                message.started = ready  # until then it can be taken back
+            if ready:
+                self._answer(message)
+            else:
+                time.sleep(0.1)
+
+    def _answer(self, message: Outgoing) -> None:
+        try:
+            for event in self._chat.ask(
+                message.text,
+                message.uploads,
+                chat_id=message.chat_id,
+                settings=message.settings,
+                replacing=message.replacing,
+                owner=self._owner,
+                stop=message.stop,
+            ):
+                message.absorb(event)
+        except Exception as error:
+            message.fail(error)
+        else:
+            with self._lock:
+                self._messages.remove(message)
+        message.ended.set()

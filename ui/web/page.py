@@ -1,0 +1,132 @@
+"""The page's layout and wiring.
+
+Controls call `act`, which changes the tab's state and returns at once. One generator, `follow`, is
+the only thing that writes to the page. So no control can race a streaming answer, which Gradio's own
+Chatbot does not manage.
+"""
+
+import time
+from collections.abc import Iterator
+from typing import Any, cast
+
+import gradio as gr
+from starlette.requests import HTTPConnection
+
+from pipeline import AnswerSettings
+from ui.web.guard import owner_of
+from ui.web.tabs import Tabs
+from ui.web.view import View, render
+
+# Each update costs the server and the browser milliseconds that the model could use.
+UPDATE_SECONDS = 0.1
+
+THEME = gr.themes.Base(
+    primary_hue="indigo",
+    neutral_hue="zinc",
+    radius_size="lg",
+    font=[gr.themes.Font(name) for name in ("ui-sans-serif", "system-ui", "sans-serif")],
+    font_mono=[gr.themes.Font(name) for name in ("ui-monospace", "Consolas", "monospace")],
+)
+
+START = """
+import(new URL("page/assets/js/main.js", document.baseURI)).then(({ start }) =>
+    start({ act: server.act, follow: (tab) => trigger("follow", { tab }), props, watch }));
+"""
+
+
+def build_page(tabs: Tabs) -> gr.Blocks:
+    tab_ids: dict[str | None, str] = {}  # by Gradio's session, which is all that `unload` is told
+
+    def act(payload: object, request: gr.Request) -> dict[str, object]:
+        return tabs.act(_owner(request), payload)
+
+    def follow(event: gr.EventData, request: gr.Request) -> Iterator[dict[gr.HTML, Any]]:
+        tab = tabs.get(_owner(request), tab_ids.setdefault(request.session_hash, str(event.tab)))
+        view = View(tab)
+        sent: dict[str, str] = {}
+        while True:
+            busy = tab.is_busy or tabs.chat.model is None  # before rendering, so the last view is final
+            now = view.parts(tabs.loading)
+            changed = {parts[name]: value for name, value in now.items() if value != sent.get(name)}
+            sent = now
+            # Gradio can end a generator only where it yields, so yield even with nothing new.
+            yield changed or {parts["state"]: gr.skip()}
+            if not busy:
+                return
+            time.sleep(UPDATE_SECONDS)
+
+    def leave(request: gr.Request) -> None:
+        tabs.close(_owner(request), tab_ids.pop(request.session_hash, ""))
+
+    with gr.Blocks(title="Frametalk", fill_width=True, analytics_enabled=False) as page:
+        parts = {}
+        with gr.Sidebar(width=290, elem_id="sidebar"):
+            _html("brand", render("brand"))
+            with gr.Accordion("Settings", open=False, elem_id="settings"):
+                _settings(page)
+            parts["chats"] = _html("chats")
+        with gr.Column(elem_id="app"):
+            parts["header"] = _html("header")
+            with gr.Row(elem_id="panes"):
+                with gr.Column(elem_id="stage-pane"):
+                    _html("stage", render("stage"))
+                with gr.Column(elem_id="chat-pane"):
+                    with gr.Column(elem_id="transcript"):
+                        parts["turns"] = _html("turns")
+                        parts["outbox"] = _html("outbox")
+                    parts["controls"] = _html("controls")
+                    parts["state"] = _html(
+                        "composer", html_template=render("composer"), js_on_load=START, server_functions=[act]
+                    )
+
+        parts["state"].follow(
+            follow,
+            outputs=list(parts.values()),
+            trigger_mode="always_last",  # one follower a tab; an action during it asks for one more
+            concurrency_limit=None,
+            show_progress="hidden",
+            api_visibility="private",
+        )
+        page.unload(leave)
+    return page
+
+
+def _owner(request: gr.Request) -> str:
+    return owner_of(cast(HTTPConnection, request))
+
+
+def _html(name: str, value: str = "", js_on_load: str | None = None, **options: Any) -> gr.HTML:
+    return gr.HTML(value, elem_id=name, js_on_load=js_on_load, apply_default_css=False, **options)
+
+
+def _settings(page: gr.Blocks) -> None:
+    """They stay in the browser, and travel with each message."""
+    default = AnswerSettings()
+    controls: dict[str, Any] = {
+        "system": gr.Textbox(label="System prompt", lines=2, placeholder="Optional"),
+        "max_tokens": gr.Slider(16, 2048, default.max_tokens, step=16, label="Longest answer"),
+        "temperature": gr.Slider(0, 2, default.temperature, step=0.05, label="Temperature"),
+        "top_p": gr.Slider(0.05, 1, default.top_p, step=0.05, label="Top-p"),
+        "top_k": gr.Slider(0, 200, default.top_k, step=1, label="Top-k"),
+        "repetition_penalty": gr.Slider(
+            1, 2, default.repetition_penalty, step=0.05, label="Repetition penalty"
+        ),
+        "seed": gr.Textbox(label="Seed", placeholder="Random", max_lines=1),
+        "stop": gr.Textbox(label="Stop strings", lines=2, placeholder="One a line"),
+    }
+    module = 'await import(new URL("page/assets/js/settings.js", document.baseURI))'
+    names, components = list(controls), list(controls.values())
+    gr.on(
+        [control.change for control in components],
+        inputs=components,
+        fn=None,
+        js=f"async (...values) => ({module}).remember({names}, values)",
+        api_visibility="private",
+    )
+    page.load(
+        None,
+        inputs=components,
+        outputs=components,
+        js=f"async (...defaults) => ({module}).recall({names}, defaults)",
+        api_visibility="private",
+    )

@@ -1,0 +1,106 @@
+"""All open pages, and the actions that they send."""
+
+import threading
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from pipeline import AnswerSettings, Chat, FrametalkError, Progress
+from pipeline.conversation import Upload
+from pipeline.settings import explain
+from ui.web.tab import Tab
+from ui.web.view import file_state
+
+
+class Action(BaseModel):
+    """Each names its tab and chat, so a page that outlives the server carries on where it was."""
+
+    name: Literal[
+        "open", "attach", "detach", "send", "stop", "retry", "edit", "undo", "withdraw", "rename", "delete"
+    ]
+    tab: str = Field(max_length=64)
+    chat: str = Field(pattern=r"^([0-9a-f]{16})?$")
+    target: str = ""  # a chat's id, or a waiting message's key
+    turn: int | None = None
+    text: str = ""
+    files: list[str] = []
+    settings: dict[str, Any] = {}
+
+
+class Tabs:
+    def __init__(self, chat: Chat) -> None:
+        self.chat = chat
+        self.loading = Progress("Starting")
+        self._lock = threading.Lock()
+        self._tabs: dict[tuple[str, str], Tab] = {}
+
+    def get(self, owner: str, tab_id: str) -> Tab:
+        with self._lock:
+            if (owner, tab_id) not in self._tabs:
+                self._tabs[owner, tab_id] = Tab(self.chat, owner)
+            return self._tabs[owner, tab_id]
+
+    def close(self, owner: str, tab_id: str) -> None:
+        with self._lock:
+            tab = self._tabs.pop((owner, tab_id), None)
+        if tab:
+            tab.stop_all()
+
+    def close_all(self) -> None:
+        with self._lock:
+            tabs = list(self._tabs.values())
+        for tab in tabs:
+            tab.stop_all()
+        for tab in tabs:
+            tab.settle()
+
+    def act(self, owner: str, payload: object) -> dict[str, object]:
+        """Replies with the open chat's id and any message that goes back into the draft, or an error."""
+        try:
+            action = Action.model_validate(payload)
+            tab = self.get(owner, action.tab)
+            if action.chat and action.name != "open":
+                tab.chat_id = action.chat
+            returned = _perform(tab, action)
+            tab.actions += 1
+        except ValidationError as error:
+            return {"error": explain(error)}
+        except FrametalkError as error:
+            return {"error": str(error)}
+        draft = returned and {"text": returned.text, "files": [file_state(file) for file in returned.uploads]}
+        return {"chat": tab.chat_id, "draft": draft}
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    uploads: list[Upload]
+
+
+def _perform(tab: Tab, action: Action) -> Draft | None:
+    uploads = [tab.history.upload(upload_id) for upload_id in action.files]
+    match action.name:
+        case "open":
+            tab.open(action.target)
+        case "attach":
+            tab.attach(uploads, AnswerSettings(**action.settings))
+        case "detach":
+            tab.detach(uploads)
+        case "send":
+            tab.send(action.text, uploads, AnswerSettings(**action.settings), action.turn)
+        case "stop":
+            tab.outbox.stop_answer()
+        case "retry" if action.turn:
+            tab.retry(action.turn, AnswerSettings(**action.settings))
+        case "edit" if action.turn and (turn := tab.turn(action.turn)):
+            return Draft(turn.question, turn.uploads)
+        case "undo" if action.turn and (turn := tab.undo(action.turn)):
+            return Draft(turn.question, turn.uploads)
+        case "withdraw" if message := tab.outbox.withdraw(action.target):
+            return Draft(message.text, message.uploads)
+        case "rename":
+            tab.history.rename(action.target, action.text)
+        case "delete":
+            tab.delete(action.target)
+    return None

@@ -1,0 +1,132 @@
+"""A tab's state as the page's parts."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader
+
+from assets import ASSETS
+from pipeline import Progress
+from pipeline.conversation import Shown, Upload
+from pipeline.store.chats import Turn
+from ui import wording
+from ui.web.markdown import render_answer
+from ui.web.outbox import Outgoing, Work
+from ui.web.tab import Tab
+
+TEMPLATES = Environment(
+    loader=FileSystemLoader(ASSETS / "templates"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
+TEMPLATES.filters.update(
+    answer=render_answer, figures=wording.figures, media=wording.describe_media, model=wording.describe_model
+)
+
+
+def render(template: str, **values: Any) -> str:
+    return TEMPLATES.get_template(f"{template}.html").render(values)
+
+
+def file_state(upload: Upload) -> dict[str, object]:
+    return {
+        "id": upload.id,
+        "name": upload.name,
+        "kind": upload.info.kind,
+        "details": wording.describe_media(upload.info),
+        "duration": upload.info.duration,
+    }
+
+
+class View:
+    """Rendered many times a second during an answer, so saved turns are read only when they change."""
+
+    def __init__(self, tab: Tab) -> None:
+        self._tab = tab
+        self._version: object = None
+        self._turns: list[Turn] = []
+        self._title = ""
+        self._saved: dict[str, str] = {}
+
+    def parts(self, loading: Progress) -> dict[str, str]:
+        tab, model = self._tab, self._tab.chat.model
+        chat_id, watching = tab.chat_id, tab.watching
+        # Copies: their thread goes on writing, and the parts must agree with each other.
+        messages = [replace(message) for message in tab.outbox.messages(chat_id)]
+        self._read_saved(chat_id, messages)
+        saved_ids = {turn.id for turn in self._turns}
+        # Undo has removed the turn of an answer that is still stopping.
+        messages = [
+            message for message in messages if message.turn_id is None or message.turn_id in saved_ids
+        ]
+        live = next((message for message in messages if message.started and not message.error), None)
+        state = {
+            "answering": live is not None,
+            "files": self._files([*messages, watching] if watching else messages),
+            "notices": [*watching.notices, watching.error] if watching else [],
+        }
+        return {
+            **self._saved,
+            "header": render("header", title=self._title, model=model, loading=loading),
+            "outbox": render("outbox", messages=messages, model=model, loading=loading),
+            "controls": render("controls", live=live),
+            "state": json.dumps(state),
+        }
+
+    def _read_saved(self, chat_id: str, messages: Sequence[Outgoing]) -> None:
+        tab = self._tab
+        answering = tab.chat.is_answering(chat_id, owner=tab.owner)
+        version = (
+            tab.actions,
+            chat_id,
+            answering,
+            [(message.key, message.turn_id, message.error) for message in messages],
+        )
+        if version == self._version:
+            return
+        self._version = version
+        self._turns = tab.history.turns(chat_id)
+        chats = tab.history.chats()
+        self._title = next((chat.title for chat in chats if chat.id == chat_id), "New chat")
+        live = {message.turn_id for message in messages}
+        turns = [turn for turn in self._turns if turn.id not in live]
+        is_idle = all(message.error and not message.turn_id for message in messages)
+        self._saved = {
+            "chats": render("chats", chats=chats, open_id=chat_id),
+            "turns": render(
+                "turns", turns=turns, is_idle=is_idle, is_empty=not messages, answering=answering
+            ),
+        }
+
+    def _files(self, works: Sequence[Work]) -> dict[str, dict[str, object]]:
+        """By upload id, in the order of the conversation."""
+        files = {shown.upload.id: _shown_state(shown) for turn in self._turns for shown in turn.media}
+        for work in works:
+            files |= {upload.id: file_state(upload) for upload in work.uploads if upload.id not in files}
+            files |= {shown.upload.id: _shown_state(shown) for shown in work.media or ()}
+            for upload in work.uploads:
+                files[upload.id] |= _status(work, upload)
+        return files
+
+
+def _shown_state(shown: Shown) -> dict[str, object]:
+    if shown.times:
+        seen = wording.count(len(shown.times), "frame")
+    else:
+        rows, columns = shown.tiles
+        seen = "one tile" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
+    frames = [{"time": time, "label": wording.clock(time)} for time in shown.times]
+    return {**file_state(shown.upload), "frames": frames, "seen": seen}
+
+
+def _status(work: Work, upload: Upload) -> dict[str, object]:
+    progress = work.progress
+    if progress and progress.file == upload.name:
+        return {"status": str(progress), "watched": progress.done - 1}
+    if isinstance(work, Outgoing) or work.error:
+        return {}
+    if work.ended.is_set():
+        return {"status": "Ready"}
+    names = [upload.name for upload in work.uploads]
+    is_past = progress and progress.file in names and names.index(upload.name) < names.index(progress.file)
+    return {"status": "Ready"} if is_past else {"status": "Waiting", "watched": 0}
