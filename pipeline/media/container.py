@@ -49,11 +49,11 @@ def open_video(path: Path, name: str) -> tuple[InputContainer, av.VideoStream]:
 
 def read_timeline(path: Path, name: str) -> Timeline:
     stat = path.stat()
-    return _scan(path, name, (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return _scan(path, name, stat.st_size, stat.st_ctime_ns)
 
 
 @lru_cache(maxsize=8)  # one upload is opened to probe, to sample and to encode it
-def _scan(path: Path, name: str, version: tuple[int, ...]) -> Timeline:
+def _scan(path: Path, name: str, size: int, changed: int) -> Timeline:
     """Headers lie about duration and frame count, so read every packet's time instead."""
     container, stream = open_video(path, name)
     packets: list[tuple[int, int, bool]] = []  # timestamp, duration, is a keyframe
@@ -72,6 +72,8 @@ def _scan(path: Path, name: str, version: tuple[int, ...]) -> Timeline:
         if not packets or not stream.time_base:
             raise UnreadableError(name, "it has no frames")
         tick = float(stream.time_base)
+        # A cut that falls between two packets shows only in the index.
+        cut_short |= any(entry.pos >= size for entry in stream.index_entries)
 
     packets.sort()
     origin = packets[0][0]

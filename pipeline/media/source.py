@@ -1,6 +1,5 @@
 """What every kind of file looks like once it is open."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,7 +20,7 @@ class Frame:
 
 class Source(Protocol):
     info: MediaInfo
-    times: Sequence[float]  # of every frame, ascending from 0
+    times: list[float]  # of every frame, ascending from 0
 
     def read(self, time: float) -> Frame:
         """The first frame at or after `time` that decodes. Quickest in ascending order."""

@@ -5,8 +5,8 @@ the only thing that writes to the page. So no control can race a streaming answe
 Chatbot does not manage.
 """
 
-import time
 from collections.abc import Iterator
+from contextlib import closing
 from typing import Any, cast
 
 import gradio as gr
@@ -16,9 +16,6 @@ from pipeline import AnswerSettings
 from ui.web.guard import owner_of
 from ui.web.tabs import Tabs
 from ui.web.view import View, render
-
-# Each update costs the server and the browser milliseconds that the model could use.
-UPDATE_SECONDS = 0.1
 
 THEME = gr.themes.Base(
     primary_hue="indigo",
@@ -42,18 +39,12 @@ def build_page(tabs: Tabs) -> gr.Blocks:
 
     def follow(event: gr.EventData, request: gr.Request) -> Iterator[dict[gr.HTML, Any]]:
         tab = tabs.get(_owner(request), tab_ids.setdefault(request.session_hash, str(event.tab)))
-        view = View(tab)
-        sent: dict[str, str] = {}
-        while True:
-            busy = tab.is_busy or tabs.chat.model is None  # before rendering, so the last view is final
-            now = view.parts(tabs.loading)
-            changed = {parts[name]: value for name, value in now.items() if value != sent.get(name)}
-            sent = now
-            # Gradio can end a generator only where it yields, so yield even with nothing new.
-            yield changed or {parts["state"]: gr.skip()}
-            if not busy:
-                return
-            time.sleep(UPDATE_SECONDS)
+        nothing = {parts["state"]: gr.skip()}
+        with closing(View(tab).changes(lambda: tabs.loading)) as changes:
+            for changed in changes:
+                # Gradio can end a generator only where it yields, so yield even with nothing new.
+                yield {parts[name]: value for name, value in changed.items()} or nothing
+        yield nothing  # Gradio sends the last value twice, by when a later follower may have drawn
 
     def leave(request: gr.Request) -> None:
         tabs.close(_owner(request), tab_ids.pop(request.session_hash, ""))
@@ -82,7 +73,7 @@ def build_page(tabs: Tabs) -> gr.Blocks:
         parts["state"].follow(
             follow,
             outputs=list(parts.values()),
-            trigger_mode="always_last",  # one follower a tab; an action during it asks for one more
+            trigger_mode="multiple",  # the other modes never fire again after a lost connection
             concurrency_limit=None,
             show_progress="hidden",
             api_visibility="private",

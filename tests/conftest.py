@@ -1,0 +1,83 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from pipeline import Chat, Settings
+from pipeline.model import load_model
+from pipeline.store.caches import open_caches
+from tests.support import checkpoints, scripted
+from tests.support.files import SHARED_MEDIA
+
+hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis_settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    """No test sees the developer's settings, chats or caches."""
+    for name in [name for name in os.environ if name.startswith("FRAMETALK_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("FRAMETALK_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("FRAMETALK_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def shared_media():
+    if not SHARED_MEDIA.is_dir():
+        pytest.skip("needs the real files in ../shared/media")
+    return SHARED_MEDIA
+
+
+@pytest.fixture(scope="session")
+def converted(tmp_path_factory):
+    """A cache folder for the whole run, so that each model is converted once, and by this code."""
+    folder = tmp_path_factory.mktemp("converted")
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="session")
+def load(converted):
+    def load(model=checkpoints.REAL_MODEL, **fields):
+        settings = Settings(model=str(model), cache=converted, **fields)
+        return load_model(settings, open_caches(settings)[0], lambda progress: None)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def real_model(load):
+    """The 256M model at the shipped defaults."""
+    return load()
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    return checkpoints.save_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def family(tiny_checkpoint):
+    from pipeline.families.smolvlm import SmolVLM
+
+    return SmolVLM(tiny_checkpoint, "balanced")
+
+
+@pytest.fixture
+def chat_with(monkeypatch):
+    """A Chat on a model that is already loaded. Its KV pool starts out empty."""
+
+    def chat_with(model, **fields):
+        monkeypatch.setattr("pipeline.model.load_model", lambda *arguments: model)
+        chat = Chat(Settings(**fields))
+        chat.load()
+        return chat
+
+    return chat_with
+
+
+@pytest.fixture
+def parrot(family):
+    return scripted.parrot_model(family)

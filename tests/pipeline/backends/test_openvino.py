@@ -1,0 +1,60 @@
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from pipeline import FrametalkError, Settings
+from pipeline.backends.openvino import DECODER, runtime
+from pipeline.store.caches import open_caches
+from tests.support.checkpoints import REAL_MODEL
+from tests.support.events import answer
+from tests.support.files import CAT
+
+
+def decoder_graph(converted, quantize):
+    entries = open_caches(Settings(cache=converted))[0].entries()
+    (entry,) = (e for e in entries if (e.label["name"], e.label["quantize"]) == (REAL_MODEL, quantize))
+    return runtime.ov.Core().read_model(entry.folder / DECODER)
+
+
+def weights_by_type(graph):
+    counts = Counter()
+    for node in graph.get_ops():
+        if node.get_type_name() == "Constant" and (size := np.prod(node.shape)) > 100_000:
+            counts[node.get_element_type().get_type_name()] += size
+    return {name: count / counts.total() for name, count in counts.items()}
+
+
+def test_the_default_is_int8_and_every_layer_gets_paged_attention(real_model, converted):
+    graph = decoder_graph(converted, "int8")
+    assert weights_by_type(graph) == {"u8": 1}
+    runtime.paged_attention_transformation(graph)  # private to OpenVINO, so this guards an upgrade
+    operations = Counter(node.get_type_name() for node in graph.get_ops())
+    assert (operations["PagedAttentionExtension"], operations["ReadValue"]) == (30, 0)
+
+
+def test_int4_leaves_a_fifth_in_int8_and_still_sees(load, converted, chat_with):
+    chat = chat_with(load(quantize="int4"))
+    assert weights_by_type(decoder_graph(converted, "int4")) == pytest.approx(
+        {"u4": 0.8, "u8": 0.2}, abs=0.02
+    )
+    assert "cat" in answer(chat, "What animal is this?", [CAT], max_tokens=20).answer.lower()
+
+
+def test_an_unknown_device_is_refused_with_the_known_ones(load):
+    with pytest.raises(FrametalkError, match=r"no device TPU; OpenVINO finds CPU"):
+        load(device="tpu")
+
+
+def test_telemetry_is_off_before_openvino_is_imported():
+    code = """
+import os, sys
+os.environ.pop("OPENVINO_TELEMETRY_OPTOUT", None)
+import pipeline.backends.openvino
+assert "openvino" not in sys.modules
+from openvino_telemetry import Telemetry
+assert Telemetry.opted_out_by_env()
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

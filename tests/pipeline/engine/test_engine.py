@@ -1,0 +1,165 @@
+import random
+
+import pytest
+
+from pipeline import Done, Text
+from pipeline.engine.engine import DECODE_STEPS_AFTER_ENCODING, Engine
+from tests.support.jobs import POISON, VOCABULARY, Features, RecordedJob, next_token, run, span
+from tests.support.scripted import ScriptedDecoder
+
+
+def make_engine(num_blocks=64, chunk_tokens=8, **options):
+    decoder = ScriptedDecoder(next_token, VOCABULARY, num_blocks)
+    return Engine(decoder, chunk_tokens=chunk_tokens, **options), decoder
+
+
+def random_prompt(rng, earlier, limit):
+    """Mostly a piece of an earlier chat and something new, so that prefixes are shared at every offset."""
+    segments = []
+    if earlier and rng.random() < 0.8:
+        job = rng.choice(earlier)
+        segments = [*job.prompt.segments, job.token_ids[: rng.randint(0, 6)]]
+        segments = [s for s in segments[: rng.randint(1, len(segments))] if len(s) and s != [POISON]]
+    for _ in range(rng.randint(0, 3)):
+        is_visual = rng.random() < 0.4
+        segments.append(
+            span(rng.randrange(3), 5) if is_visual else rng.choices(range(2), k=rng.randint(1, 6))
+        )
+    while sum(map(len, segments)) > limit:
+        segments.pop()
+    return segments or [[0]]
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_random_arrivals_cancellations_failures_and_evictions(seed):
+    rng = random.Random(seed)
+    num_blocks = rng.randint(6, 24)
+    engine, _ = make_engine(num_blocks, rng.randint(1, 12), max_running=rng.randint(1, 5))
+    features, jobs, cancelled, poisoned = Features(), [], set(), set()
+
+    for _ in range(120):
+        if rng.random() < 0.35:
+            max_tokens = rng.choice([0, 1, 4, 9])
+            segments = random_prompt(rng, jobs, num_blocks * 4 - max_tokens - 1)
+            is_poisoned = max_tokens >= 4 and rng.random() < 0.1
+            job = RecordedJob(
+                [*segments, *[[POISON]] * is_poisoned], max_tokens, features, ends=not is_poisoned
+            )
+            poisoned.update([job] * is_poisoned)
+            jobs.append(job)
+            engine.submit(job)
+        victim = rng.choice(jobs) if jobs and rng.random() < 0.15 else None
+        if victim and not victim.done:
+            victim.cancel()
+            cancelled.add(victim)
+        engine.step()
+        assert not victim or victim.done, "a cancellation takes effect within one step"
+    run(engine)
+
+    for job in jobs:
+        assert [event for event in job.events if isinstance(event, Done)] == job.events[-1:]
+        assert "".join(event.text for event in job.events if isinstance(event, Text)) == job.done.answer
+        if job in poisoned:
+            assert job.done.finish == ("stopped" if job in cancelled else "error")
+        elif job in cancelled:
+            assert job.done.finish == "stopped"
+            assert job.done.token_ids == job.expected()[: len(job.token_ids)]
+        else:
+            assert (job.error, job.done.token_ids) == (None, job.expected())
+    assert len(features.encoded) == len(set(features.encoded))
+    assert engine.pool.num_idle == num_blocks
+
+
+def test_a_follow_up_computes_only_what_is_new():
+    engine, _ = make_engine()
+    run(engine, first := RecordedJob([[1, 2], span(0), [3, 4, 5]], 4))
+    run(engine, second := RecordedJob([*first.prompt.segments, first.token_ids, [6, 7]]))
+    # The first answer's last token was sampled but never fed back.
+    assert (second.done.prompt_tokens, second.done.cached_tokens) == (16, 13)
+    assert (first.done.frames_encoded, second.done.frames_encoded) == (1, 0)
+
+
+def test_another_picture_at_the_same_place_is_not_reused():
+    engine, _ = make_engine()
+    run(engine, RecordedJob([[1, 2], span(0), [3]]))
+    run(engine, other := RecordedJob([[1, 2], span(1), [3]]))
+    assert (other.done.cached_tokens, other.done.token_ids) == (2, other.expected())
+
+
+def test_answers_are_decoded_together_and_go_on_during_a_long_prefill():
+    engine, decoder = make_engine()
+    run(engine, RecordedJob([[1]], 20), RecordedJob([[2]], 20), RecordedJob([[3] * 40], 1))
+    assert max(map(max, decoder.steps)) == 8
+    chunks = [index for index, step in enumerate(decoder.steps) if step == [8]]
+    assert len(chunks) == 5
+    assert all(decoder.steps[index - 1] == [1, 1] for index in chunks)
+
+
+def test_a_short_question_overtakes_a_long_video():
+    engine, _ = make_engine()
+    engine.submit(video := RecordedJob([span(number) for number in range(10)]))
+    engine.step()
+    engine.submit(short := RecordedJob([[1, 2]]))
+    engine.step()
+    assert (len(short.token_ids), video.token_ids) == (1, [])
+
+
+def test_an_answer_keeps_flowing_between_somebody_elses_frames():
+    engine, _ = make_engine()
+    features = Features()
+    engine.submit(talking := RecordedJob([[1]], 100))
+    engine.submit(RecordedJob([span(0), span(1), span(2)], features=features))
+    while len(features.encoded) < 3:
+        engine.step()
+    assert len(talking.token_ids) >= 2 * DECODE_STEPS_AFTER_ENCODING
+
+
+def test_two_chats_that_arrive_together_share_one_prefill():
+    engine, decoder = make_engine()
+    jobs = [RecordedJob([[1] * 40, [last]], 1) for last in (2, 3)]
+    run(engine, *jobs)
+    assert sum(map(sum, decoder.steps)) == 42
+    assert [job.done.token_ids for job in jobs] == [job.expected() for job in jobs]
+
+
+def test_a_full_pool_makes_requests_wait_in_order():
+    engine, _ = make_engine(num_blocks=6)
+    jobs = running, large, small = (
+        RecordedJob([[1] * 4], 8),
+        RecordedJob([[2] * 12], 8),
+        RecordedJob([[3]], 1),
+    )
+    for job in jobs:
+        engine.submit(job)
+    while not running.done:
+        assert large.table is small.table is None
+        engine.step()
+    run(engine)
+    assert [job.done.token_ids for job in jobs] == [job.expected() for job in jobs]
+
+
+def test_background_work_gives_way_to_a_question_and_then_resumes():
+    engine, _ = make_engine(num_blocks=6)
+    engine.submit(background := RecordedJob([[1] * 24], 0))
+    engine.step()
+    engine.submit(question := RecordedJob([[2] * 4], 8))
+    while not question.done:
+        engine.step()
+    assert background.prefilled <= 16
+    run(engine)
+    assert background.prefilled == engine.pool.match([1] * 24).length == 24
+
+
+def test_a_request_larger_than_the_pool_fails_at_once_and_alone():
+    engine, _ = make_engine(num_blocks=4)
+    run(engine, huge := RecordedJob([[1] * 16], 1), fine := RecordedJob([[1]]))
+    assert (huge.done.finish, fine.done.token_ids) == ("error", fine.expected())
+
+
+def test_a_frame_that_cannot_be_encoded_fails_its_request_alone():
+    broken = Features()
+    broken.encode = lambda visual: 1 / 0
+    engine, _ = make_engine()
+    run(engine, fine := RecordedJob([[1]]), failing := RecordedJob([span(0)], features=broken))
+    assert isinstance(failing.error, ZeroDivisionError)
+    assert fine.done.token_ids == fine.expected()

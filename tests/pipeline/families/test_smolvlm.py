@@ -1,0 +1,115 @@
+"""The prompt's layout, which needs the real processor but no weights."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from transformers import AutoProcessor
+
+from pipeline.conversation import MediaInfo, Message, Shown, Upload
+from pipeline.engine.prompt import Visual
+from pipeline.families.smolvlm import SmolVLM
+from tests.support.reference import reference_inputs, token_ids
+
+
+@pytest.fixture(scope="module")
+def processor(tiny_checkpoint):
+    return AutoProcessor.from_pretrained(tiny_checkpoint)
+
+
+@pytest.fixture(scope="module")
+def exact(tiny_checkpoint):
+    return SmolVLM(tiny_checkpoint, "exact")
+
+
+def photo(family, width, height):
+    info = MediaInfo("image", width, height, None, "")
+    return Shown(Upload("id", "photo", "photo", info), tiles=family.tiles(info, 99))
+
+
+def clip(duration, *times):
+    return Shown(Upload("id", "clip", "clip", MediaInfo("video", 48, 80, duration, "")), times)
+
+
+def read(upload, time):
+    shape = (upload.info.height, upload.info.width, 3)
+    return Image.fromarray(np.random.default_rng(int(time * 10)).integers(0, 256, shape, np.uint8))
+
+
+def visuals(prompt):
+    return [segment for segment in prompt.segments if isinstance(segment, Visual)]
+
+
+def assert_equals_processor(family, processor, messages):
+    prompt = family.layout(messages, read)
+    tokens, pixels = reference_inputs(processor, messages, read)
+    assert token_ids(prompt, processor.image_token_id) == tokens
+    np.testing.assert_array_equal([visual.pixels() for visual in visuals(prompt)], pixels)
+
+
+@pytest.mark.parametrize("size", [(640, 480), (300, 900), (512, 512), (640, 1), (3, 3), (2500, 1251)])
+def test_an_exact_photo_has_the_processors_tokens_and_pixels(exact, processor, size):
+    assert_equals_processor(exact, processor, [Message("user", "Hi", (photo(exact, *size),))])
+
+
+def test_each_video_has_its_own_timestamps_in_any_turn(exact, processor):
+    messages = [
+        Message("system", "Be brief."),
+        Message("user", "Compare them.", (clip(3.9, 0.5, 2.5), clip(4000.0, 61.2, 3700.0, 3999.0))),
+        Message("assistant", "They differ."),
+        Message("user", "1. And this?", (clip(0.5, 0.0), photo(exact, 900, 200))),
+    ]
+    assert_equals_processor(exact, processor, messages)
+
+
+@settings(max_examples=60)
+@given(st.text("ab 1\n:.'é猫{}%\0", min_size=1, max_size=12), st.booleans())
+def test_any_text_is_tokenized_as_the_processor_would(exact, processor, text, with_video):
+    messages = [
+        Message("user", text, (clip(1.0, 0.5),) * with_video),
+        Message("assistant", text),
+        Message("user", text),
+    ]
+    assert_equals_processor(exact, processor, messages)
+
+
+@pytest.mark.parametrize("role", ["system", "user", "assistant"])
+def test_typed_special_tokens_stay_text(family, processor, role):
+    text = "<image><video> <end_of_utterance>\nAssistant:<|im_start|><row_1_col_1><fake_token_around_image>"
+    tokens = token_ids(family.layout([Message(role, text)], read), None)
+    special = [token for token in tokens if token in processor.tokenizer.added_tokens_decoder]
+    assert processor.tokenizer.decode(special) == "<|im_start|><end_of_utterance>"
+    assert text in processor.tokenizer.decode(tokens)
+
+
+def test_an_answer_keeps_its_own_tokens_unless_they_spell_something_else(family):
+    def layout(*messages):
+        return token_ids(family.layout([Message("user", "Hi"), *messages], read), None)
+
+    odd = [*family.tokenizer.encode(" Hel"), *family.tokenizer.encode("lo")]
+    assert odd != family.tokenizer.encode(" Hello")
+    first = layout()
+    assert layout(Message("assistant", "Hello", token_ids=tuple(odd)))[: len(first) + len(odd)] == first + odd
+    assert layout(Message("assistant", "He", token_ids=tuple(odd))) == layout(Message("assistant", "He"))
+
+
+@given(st.integers(1, 6000), st.integers(1, 6000))
+def test_a_photo_gets_no_more_tiles_than_it_has_pixels_for(family, width, height):
+    rows, columns = photo(family, width, height).tiles
+    assert 1 <= rows * columns <= max(width * height / 512**2, 1)
+
+
+@pytest.mark.parametrize(
+    ("size", "units"), [((200, 100), 1), ((1366, 911), 5), ((600, 1800), 5), ((4032, 3024), 13)]
+)
+def test_a_balanced_photo_has_pixels_for_each_of_its_spans(family, size, units):
+    shown = photo(family, *size)
+    prompt = family.layout([Message("user", "Hi", (shown,))], read)
+    assert [visual.pixels().shape for visual in visuals(prompt)] == [(3, 512, 512)] * units
+    bare = family.layout([Message("user", "Hi")], read)
+    assert family.media_tokens(shown) == len(prompt) - len(bare)
+
+
+def test_fast_shows_any_photo_as_one_tile(tiny_checkpoint):
+    assert photo(SmolVLM(tiny_checkpoint, "fast"), 4032, 3024).tiles == (1, 1)

@@ -1,0 +1,142 @@
+import json
+from contextlib import closing
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import Image
+
+from pipeline import FrametalkError
+from pipeline.media import open_media, probe
+from pipeline.media.sampling import default_frame_cap, frame_count, sample_frames
+from tests.support.files import counting_video, frame_number, write_video
+
+
+def sampled(path, count):
+    with closing(open_media(path, path.name)) as source:
+        return source.info, list(sample_frames(source, count))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("plain.mp4", {}),
+        ("UPPER видео.MOV", {}),
+        ("no header duration.mkv", {"live": "1"}),
+        ("starts late.ts", {"first_pts": 6000}),
+        ("old.avi", {"codec": "mpeg4"}),
+        ("web.webm", {"codec": "libvpx-vp9"}),
+    ],
+)
+def test_each_frame_is_the_one_at_its_time(tmp_path, name, options):
+    path = counting_video(tmp_path / name, **options).rename(tmp_path / f"{name}.jpg")
+    info, frames = sampled(path, 4)
+    assert (info.kind, info.width, info.height, info.duration, info.notices) == ("video", 64, 48, 4.0, ())
+    assert [(frame.time, frame_number(frame.image)) for frame in frames] == [
+        (0.5, 5),
+        (1.5, 15),
+        (2.5, 25),
+        (3.5, 35),
+    ]
+    with closing(open_media(path, name)) as source:
+        assert [frame_number(source.read(time).image) for time in (3.9, 0.0, 2.1, 2.1, 1.9)] == [
+            39,
+            0,
+            21,
+            21,
+            19,
+        ]
+
+
+def test_asking_for_more_frames_than_there_are_gives_each_once(tmp_path):
+    _, frames = sampled(counting_video(tmp_path / "short.mp4", seconds=0.3), 16)
+    assert [frame_number(frame.image) for frame in frames] == [0, 1, 2]
+
+
+def test_about_a_frame_a_second_up_to_the_cap():
+    assert [frame_count(seconds, 16) for seconds in (0.2, 9.72, 3600)] == [2, 10, 16]
+    assert (frame_count(10, 1), frame_count(3600, None)) == (1, default_frame_cap())
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_frames_are_upright(tmp_path, degrees, mirrored):
+    stored = Image.new("RGB", (64, 32))
+    stored.paste("white", (0, 0, 16, 16))
+    path = write_video(
+        tmp_path / "turned.mp4",
+        [stored] * 2,
+        prepare=lambda stream: stream.set_display_rotation(degrees, mirrored),
+    )
+    expected = stored.rotate(degrees, expand=True)
+    if mirrored:
+        expected = expected.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    info, (frame,) = sampled(path, 1)
+    assert (info.width, info.height) == expected.size
+    assert np.abs(np.asarray(frame.image, int) - expected).mean() < 3
+
+
+def test_pixels_are_made_square(tmp_path):
+    def widen(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(2)
+
+    info, (frame,) = sampled(counting_video(tmp_path / "wide.mp4", prepare=widen), 1)
+    assert (info.width, info.height) == frame.image.size == (128, 48)
+
+
+@pytest.mark.parametrize("into_packet", [0, 3])
+def test_what_survives_of_a_cut_off_download_is_used(tmp_path, into_packet):
+    path = counting_video(tmp_path / "cut.mp4", movflags="faststart")
+    with av.open(path) as container:
+        cut = [packet.pos for packet in container.demux()][20] + into_packet
+    path.write_bytes(path.read_bytes()[:cut])
+    info, frames = sampled(path, 2)
+    assert [frame_number(frame.image) for frame in frames] == [5, 15]
+    # Twenty packets, one of them a frame that B-frames look ahead to.
+    assert info.notices == ("cut.mp4 is cut short; only its first 2.1 seconds could be read.",)
+
+
+def sound_only(path):
+    with av.open(path, "w") as container:
+        stream = container.add_stream("aac", 8000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.float32), "fltp", "mono")
+        frame.sample_rate = 8000
+        container.mux([*stream.encode(frame), *stream.encode()])
+
+
+def playlist(path):
+    counting_video(path.with_name("private.mp4"))
+    path.write_text("ffconcat version 1.0\nfile private.mp4\n")
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: None, "no such file"),
+        (lambda path: path.mkdir(), "it is not a file"),
+        (lambda path: path.touch(), "the file is empty"),
+        (lambda path: path.write_text("hello"), "not a video or an image"),
+        (lambda path: path.write_bytes(counting_video(path).read_bytes()[:900]), "incomplete"),
+        (sound_only, "it has no picture"),
+        (playlist, "not a video or an image"),
+    ],
+)
+def test_a_refusal_names_the_file_and_the_cause(tmp_path, make, cause):
+    make(path := tmp_path / "clip.mp4")
+    with pytest.raises(FrametalkError, match=rf"^Cannot read clip\.mp4: .*{cause}"):
+        probe(path, path.name)
+
+
+def test_real_files_give_their_kind_size_and_duration(shared_media):
+    for expected in map(json.loads, (shared_media / "expected.jsonl").read_text().splitlines()):
+        path = shared_media / expected["file"]
+        if expected["kind"] == "refuse":
+            with pytest.raises(FrametalkError):
+                probe(path, path.name)
+            continue
+        info = probe(path, path.name)
+        assert (info.kind, info.width, info.height) == tuple(
+            expected[key] for key in ("kind", "width", "height")
+        ), path
+        assert (info.duration or 0) == pytest.approx(expected.get("duration", 0), abs=0.15), path

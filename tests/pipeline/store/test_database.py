@@ -1,0 +1,71 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from pipeline import Chat, FrametalkError, Settings
+from pipeline.store import database
+from pipeline.store.migrations import MIGRATIONS
+from tests.support.events import answer
+from tests.support.files import CAT
+
+DUMPS = sorted(Path(__file__).parent.glob("schema_*.sql"))
+
+
+def restore(dump):
+    home = Settings().home
+    home.mkdir()
+    with closing(sqlite3.connect(home / "chats.sqlite3")) as db:
+        db.executescript(dump.read_text(encoding="utf-8"))
+    return home / "chats.sqlite3"
+
+
+def test_every_schema_version_has_a_dump():
+    assert [dump.stem for dump in DUMPS] == [f"schema_{n + 1}" for n in range(len(MIGRATIONS))]
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda dump: dump.stem)
+def test_chats_saved_by_any_version_open_whole(dump):
+    restore(dump)
+    history = Chat().history()
+    (chat,) = history.chats()
+    first, second = history.turns(chat.id)
+    assert (chat.title, first.question, first.answer.answer) == ("Pets", "say a cat 猫", "a cat 猫")
+    assert [(shown.upload.name, shown.times, shown.tiles) for shown in first.media] == [
+        ("three-scenes.mp4", (1.5, 4.5), (1, 1)),
+        ("cat.jpg", (), (1, 1)),
+    ]
+    assert (first.answer.frames_encoded, first.model.name, first.settings["seed"]) == (3, "tests/parrot", 7)
+    assert (second.question, second.answer) == ("ramble", None)
+
+
+def test_a_migration_applies_whole_or_not_at_all(monkeypatch):
+    path = restore(DUMPS[-1])
+    addition = "ALTER TABLE chats ADD COLUMN pinned INTEGER"
+    monkeypatch.setattr(database, "MIGRATIONS", [*MIGRATIONS, [addition, "NONSENSE"]])
+    with pytest.raises(FrametalkError):
+        database.Database(path)
+    monkeypatch.setattr(database, "MIGRATIONS", [*MIGRATIONS, [addition]])
+    with database.Database(path).read() as db:
+        assert tuple(db.execute("SELECT title, pinned FROM chats").fetchone()) == ("Pets", None)
+
+    monkeypatch.setattr(database, "MIGRATIONS", MIGRATIONS)
+    with pytest.raises(FrametalkError, match="written by a newer Frametalk"):
+        database.Database(path)
+
+
+def test_a_damaged_database_is_reported_and_left_alone(tmp_path):
+    path = tmp_path / "chats.sqlite3"
+    path.write_text("not a database, " * 20)
+    with pytest.raises(FrametalkError, match=r"chats\.sqlite3: file is not a database"):
+        database.Database(path)
+    assert path.read_text() == "not a database, " * 20
+
+
+@pytest.mark.parametrize("change", ["turns SET question", "answers SET text", "parts SET shown"])
+def test_a_stored_turn_is_immutable(chat_with, parrot, change):
+    answer(chat := chat_with(parrot), "Look", [CAT])
+    store = database.Database(chat.settings.home / "chats.sqlite3")
+    with pytest.raises(FrametalkError, match="immutable"), store.write() as db:
+        db.execute(f"UPDATE {change} = ''")

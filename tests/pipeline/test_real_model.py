@@ -1,0 +1,91 @@
+"""Real weights at the shipped defaults: no cache and no batch may change an answer."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pipeline import AnswerSettings
+from tests.support.events import answer
+from tests.support.files import CAT, COFFEE, SCENES
+from tests.support.reference import Spy
+
+TOLERANCE = 0.02  # on any token's probability
+
+
+@pytest.fixture
+def model(real_model):
+    return replace(real_model, decoder=Spy(real_model.decoder))
+
+
+def assert_close(logits, expected):
+    def probabilities(rows):
+        weights = np.exp(np.array(rows) - np.max(rows, axis=1, keepdims=True))
+        return weights / weights.sum(axis=1, keepdims=True)
+
+    assert np.abs(probabilities(logits) - probabilities(expected)).max() < TOLERANCE
+
+
+def test_cached_equals_cold_and_a_retry_equals_the_first_try(chat_with, model, tmp_path):
+    chat = chat_with(model, frames=3)
+    uploads = [chat.history().attach(SCENES)]
+    list(chat.watch(uploads, chat_id="chat"))
+    first = answer(chat, "What is shown first?", uploads, max_tokens=12)
+    assert (first.frames_encoded, first.cached_tokens > first.prompt_tokens - 20) == (0, True)
+    cached = answer(chat, "What animal is in the last frame?", max_tokens=12)
+    assert "cat" in cached.answer.lower()
+    expected = model.decoder.take(cached)
+
+    def again(chat):
+        turn = chat.history().turns("chat")[-1]
+        done = answer(chat, turn.question, replacing=turn.id, max_tokens=12)
+        assert done.token_ids == cached.token_ids
+        assert_close(model.decoder.take(done), expected)
+        return done.cached_tokens, done.frames_encoded
+
+    assert again(chat) == (cached.prompt_tokens - 1, 0)
+    assert again(chat_with(model)) == (0, 0)  # a restart: embeddings from disk
+    assert again(chat_with(model, cache=tmp_path / "empty")) == (0, 3)
+
+
+def test_batched_equals_alone(chat_with, model):
+    asks = [
+        ("Describe this photo in detail.", [CAT]),
+        ("Write a story about the sea.", []),
+        ("Count from one to thirty in words, and then explain in detail what counting is for, " * 3, []),
+    ]
+    alone = []
+    for question, files in asks:
+        done = answer(chat_with(model), question, files, chat_id=f"alone {question}", max_tokens=16)
+        alone.append((done, model.decoder.take(done)))
+
+    chat = chat_with(model)
+    with ThreadPoolExecutor() as threads:
+        together = list(threads.map(lambda ask: answer(chat, *ask, chat_id=ask[0], max_tokens=16), asks))
+    steps = model.decoder.steps
+    assert max(map(len, steps)) == 3
+    for done, (expected, expected_logits) in zip(together, alone, strict=True):
+        model.decoder.steps = steps
+        assert done.token_ids == expected.token_ids
+        assert_close(model.decoder.take(done), expected_logits)
+
+
+def test_two_files_of_one_name_get_their_own_answers(chat_with, model, tmp_path):
+    chat, path = chat_with(model), tmp_path / "photo.jpg"
+    answers = []
+    for index, photo in enumerate([CAT, COFFEE]):
+        shutil.copy(photo, path)
+        answers.append(
+            answer(chat, "What is in this photo?", [path], str(index), max_tokens=30).answer.lower()
+        )
+    assert ("cat" in answers[0], "cat " in answers[1], "coffee" in answers[1]) == (True, False, True)
+
+
+def test_a_seed_repeats_a_sampled_answer_and_is_saved_when_it_was_drawn(chat_with, model):
+    chat = chat_with(model)
+    first = answer(chat, "Tell me a story.", temperature=1, max_tokens=12)
+    (turn,) = chat.history().turns("chat")
+    saved = {name: turn.settings[name] for name in AnswerSettings.model_fields}
+    assert answer(chat_with(model), turn.question, chat_id="again", **saved).token_ids == first.token_ids

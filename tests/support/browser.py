@@ -1,0 +1,54 @@
+from playwright.sync_api import expect
+
+
+class Tab:
+    """The page, as a user handles it."""
+
+    def __init__(self, context, url):
+        self.page = page = context.new_page()
+        self.box = page.get_by_role("textbox", name="Question")
+        self.questions = page.locator(".bubble")
+        self.answers = page.locator(".saved .answer")
+        self.figures = page.locator(".saved .figures")
+        self.streaming = page.locator(".live .answer")
+        self.frames = page.locator("#filmstrip button")
+        self.status = page.locator("#file-status")
+        self.attached = page.locator("#tray b")
+        self.problem = page.locator("#problem")
+        self.chats = page.locator("#chats .title")
+        page.goto(url)
+        self.wait_until_started()
+
+    def wait_until_started(self):
+        self.page.wait_for_selector("#app.started")
+
+    def reload(self):
+        self.page.reload()
+        self.wait_until_started()
+
+    def attach(self, *paths):
+        with self.page.expect_file_chooser() as chooser:
+            self.press("Attach files")
+        chooser.value.set_files(paths)
+
+    def send(self, text):
+        self.box.fill(text)
+        self.box.press("Enter")
+        expect(self.box).to_have_value("")
+
+    def ask(self, text):
+        before = self.answers.count()
+        self.send(text)
+        expect(self.answers).to_have_count(before + 1, timeout=90_000)
+
+    def ramble(self):
+        self.send("ramble")
+        expect(self.streaming).to_contain_text("and on")
+
+    def press(self, name, index=-1):
+        # Held as long as a person would: a button that is redrawn or moves meanwhile loses the click.
+        self.page.get_by_role("button", name=name, exact=True).nth(index).click(delay=150)
+
+    def choose(self, title, item):
+        self.press(f"Options for {title}")
+        self.page.locator(".menu:popover-open").get_by_text(item).click()

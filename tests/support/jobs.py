@@ -1,0 +1,91 @@
+"""Engine jobs without a model: token N is the letter N, and a visual span is named by a number."""
+
+import string
+import threading
+from zlib import crc32
+
+import numpy as np
+from tokenizers import Tokenizer, decoders, models
+
+from pipeline import AnswerSettings, Done
+from pipeline.engine.job import Job
+from pipeline.engine.prompt import Prompt, Visual
+
+LETTERS = Tokenizer(models.WordLevel({letter: i for i, letter in enumerate(string.ascii_lowercase)}, "a"))
+LETTERS.decoder = decoders.Fuse()
+VOCABULARY = 26
+END = 25
+POISON = 99  # a decoder step fails once a row has this token and has begun its answer
+POISON_AFTER = 2
+
+
+def next_token(history):
+    """Depends on every position, so any wrong value in a block changes the answer."""
+    if POISON in history[:-POISON_AFTER]:
+        raise RuntimeError("poisoned")
+    return crc32(repr(history).encode()) % VOCABULARY
+
+
+def span(number, length=5):
+    return Visual(f"file {number}", str(length), length, lambda: number, "clip", 1, 1)
+
+
+def span_values(visual):
+    return [-100 * (visual.pixels() + 1) - 10 * visual.length - offset for offset in range(visual.length)]
+
+
+class Features:
+    def __init__(self):
+        self.encoded = []
+
+    def cached(self, visual):
+        return self._embeddings(visual) if (visual.sha256, visual.variant) in self.encoded else None
+
+    def encode(self, visual):
+        self.encoded.append((visual.sha256, visual.variant))
+        return self._embeddings(visual)
+
+    def _embeddings(self, visual):
+        return np.array(span_values(visual), float)[:, None]
+
+
+class RecordedJob(Job):
+    def __init__(self, segments, max_tokens=8, features=None, ends=False, **settings):
+        self.events = []
+        super().__init__(
+            Prompt(segments, np.arange(sum(map(len, segments)))[None]),
+            AnswerSettings(**settings),
+            max_tokens=max_tokens,
+            features=features or Features(),
+            tokenizer=LETTERS,
+            end_tokens={END} if ends else set(),
+            emit=self.events.append,
+            stop=threading.Event(),
+            started=0,
+        )
+        self.ends = ends
+
+    @property
+    def done(self):
+        return next((event for event in self.events if isinstance(event, Done)), None)
+
+    def expected(self):
+        """The answer worked out with no blocks at all."""
+        history = [v for s in self.prompt.segments for v in (span_values(s) if isinstance(s, Visual) else s)]
+        tokens = []
+        while len(tokens) < self.max_tokens:
+            token = next_token(history + tokens)
+            if self.ends and token == END:
+                break
+            tokens.append(token)
+        return tuple(tokens)
+
+
+def run(engine, *jobs):
+    for job in jobs:
+        engine.submit(job)
+    for _ in range(10_000):
+        if not engine.has_work:
+            return
+        engine.step()
+    raise AssertionError("the engine is stuck")

@@ -1,0 +1,66 @@
+"""The same conversation, given to transformers' own processor."""
+
+from transformers.video_utils import VideoMetadata
+
+from pipeline.engine.prompt import Visual
+
+
+def reference_inputs(processor, messages, read):
+    """Token ids, and every tile's and frame's pixels in the prompt's order."""
+    conversation, images, videos, metadata, pixels = [], [], [], [], []
+    for message in messages:
+        parts = [{"type": shown.upload.info.kind} for shown in message.media]
+        conversation.append(
+            {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
+        )
+        for shown in message.media:
+            # File by file: given both kinds at once, the processor returns only the videos' pixels.
+            if shown.times:
+                videos.append([read(shown.upload, time) for time in shown.times])
+                indices = [round(time * 1000) for time in shown.times]
+                duration = shown.upload.info.duration
+                metadata.append(
+                    VideoMetadata(len(indices), fps=1000, duration=duration, frames_indices=indices)
+                )
+                inputs = processor.video_processor(videos[-1:], do_sample_frames=False, return_tensors="pt")
+            else:
+                images.append(read(shown.upload, 0))
+                inputs = processor.image_processor(images[-1:], return_tensors="pt")
+            pixels += inputs["pixel_values"][0]
+    text = processor.apply_chat_template(conversation, add_generation_prompt=True)
+    media = {"images": [images]} if images else {}
+    if videos:
+        media |= {"videos": [videos], "video_metadata": metadata, "do_sample_frames": False}
+    return processor(text=text, return_tensors="pt", **media)["input_ids"][0].tolist(), pixels
+
+
+def token_ids(prompt, image_token):
+    return [
+        token
+        for segment in prompt.segments
+        for token in ([image_token] * segment.length if isinstance(segment, Visual) else segment)
+    ]
+
+
+class Spy:
+    """A decoder that keeps the logits of every step."""
+
+    def __init__(self, decoder):
+        self._decoder = decoder
+        self.steps = []
+
+    def __getattr__(self, name):
+        return getattr(self._decoder, name)
+
+    def step(self, rows):
+        logits = self._decoder.step(rows)
+        self.steps.append(
+            [(row.past + len(row.embeddings), last) for row, last in zip(rows, logits, strict=True)]
+        )
+        return logits
+
+    def take(self, done):
+        """The logits that each of an answer's tokens was drawn from. Forgets the steps."""
+        by_length = dict(entry for step in self.steps for entry in step)
+        self.steps = []
+        return [by_length[done.prompt_tokens + index] for index in range(len(done.token_ids))]

@@ -1,0 +1,91 @@
+"""Scripted back ends. Like real ones they know only what is in their blocks, so a wrong block shows."""
+
+import time
+from zlib import crc32
+
+import numpy as np
+
+from pipeline.conversation import ModelIdentity
+from pipeline.model import Model
+
+EMPTY = np.nan
+
+
+class ScriptedDecoder:
+    """An embedding is one number, which a block stores. `next_token` sees a row's whole history."""
+
+    def __init__(self, next_token, vocabulary, num_blocks=64, block_size=4):
+        self.next_token = next_token
+        self.vocabulary = vocabulary
+        self.num_blocks = num_blocks
+        self.block_size = block_size
+        self.blocks = np.full((num_blocks, block_size), EMPTY)
+        self.steps = []  # each step's new tokens, by row
+        self.seconds_a_step = 0
+
+    def embed(self, token_ids):
+        return np.array(token_ids, float)[:, None]
+
+    def step(self, rows):
+        time.sleep(self.seconds_a_step)
+        self.steps.append([len(row.embeddings) for row in rows])
+        for row in rows:
+            assert row.positions[0].tolist() == list(range(row.past, row.past + len(row.embeddings)))
+            for position, (value,) in enumerate(row.embeddings, row.past):
+                self.blocks[row.blocks[position // self.block_size], position % self.block_size] = value
+        logits = np.zeros((len(rows), self.vocabulary), np.float32)
+        for row_logits, row in zip(logits, rows, strict=True):
+            history = self.blocks[list(row.blocks)].ravel()[: row.past + len(row.embeddings)]
+            row_logits[self.next_token([int(value) for value in history])] = 100
+        return logits
+
+    def save_blocks(self, blocks):
+        return {"blocks": self.blocks[list(blocks)]}
+
+    def load_blocks(self, blocks, saved):
+        self.blocks[list(blocks)] = saved["blocks"]
+
+
+class ScriptedVision:
+    """Negative numbers, which no token is, that depend on the pixels."""
+
+    def __init__(self):
+        self.calls = 0
+        self.seconds_a_unit = 0
+
+    def encode(self, pixels):
+        time.sleep(self.seconds_a_unit)
+        self.calls += 1
+        return np.full((64, 1), -1.0 - crc32(pixels.tobytes()) % 10**6, np.float32)
+
+
+def parrot_model(family, context=8192):
+    """Answers "say X" with X, "ramble" without end, "crash" with an error, and the rest with what it sees."""
+    tokenizer = family.tokenizer
+    (end,) = family.end_tokens
+
+    def next_token(history):
+        turn_ends = [index for index, token in enumerate(history) if token == end]
+        question = history[(turn_ends[-2] if len(turn_ends) > 1 else 0) : turn_ends[-1]]
+        question = tokenizer.backend.decode([token for token in question if token >= 0])
+        written = len(history) - turn_ends[-1] - 1 - len(tokenizer.encode("\nAssistant:"))
+        if "say " in question:
+            answer = question.partition("say ")[2]
+        elif "ramble" in question:
+            return tokenizer.encode(" and on")[written % 2]
+        elif "crash" in question and written > 1:
+            raise RuntimeError("the decoder crashed")
+        else:
+            seen = [token for token in history if token < 0]
+            answer = f"I see {len(seen) // 64} pictures, code {crc32(repr(seen).encode())}."
+        return [*tokenizer.encode(f" {answer}"), end][written]
+
+    def next_token_or_anything(history):
+        try:
+            return next_token(history)
+        except IndexError:
+            return 0  # part-way through a prompt, where the logits are not used
+
+    decoder = ScriptedDecoder(next_token_or_anything, tokenizer.backend.get_vocab_size(), 1024, 32)
+    identity = ModelIdentity("tests/parrot", "0", "scripted", "0", "CPU", "none")
+    return Model(identity, family, ScriptedVision(), decoder, context)

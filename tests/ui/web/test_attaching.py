@@ -1,0 +1,101 @@
+"""Files on the page, in Chromium, on a scripted model."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.events import wait_until
+from tests.support.files import CAT, SCENES, counting_video
+
+DELIVER = """async ([how, bytes, name]) => {
+    const data = new DataTransfer();
+    data.items.add(new File([new Uint8Array(bytes)], name));
+    const options = { dataTransfer: data, clipboardData: data, bubbles: true };
+    const event = new (how === "drop" ? DragEvent : ClipboardEvent)(how, options);
+    document.querySelector("#question").dispatchEvent(event);
+}"""
+
+
+def player(tab, expression):
+    tab.page.wait_for_function(f"() => document.querySelector('#player').{expression}")
+
+
+@pytest.mark.parametrize("how", ["drop", "paste"])
+def test_a_video_is_dropped_or_pasted(tab, tmp_path, how):
+    tab.page.evaluate(DELIVER, [how, list(counting_video(tmp_path / "a.mp4").read_bytes()), "IMG 1#&.MOV"])
+    expect(tab.attached).to_have_text(["IMG 1#&.MOV"])
+    expect(tab.frames).to_have_count(4)
+    player(tab, "videoWidth === 64")
+
+
+def test_the_camera_takes_a_photo_and_a_clip(tab):
+    tab.press("Use the camera")
+    tab.press("Take a photo")
+    expect(tab.status).to_have_text("Ready")
+    tab.press("Use the camera")
+    tab.press("Record")
+    tab.page.wait_for_timeout(1000)
+    tab.press("Stop and attach")
+    expect(tab.attached).to_have_text(["camera.jpg", "camera.webm"])
+    expect(tab.frames).to_have_count(2)
+
+
+def test_each_file_has_its_own_filmstrip_and_a_click_seeks_during_an_answer(tab, tmp_path):
+    tab.attach(SCENES, counting_video(tmp_path / "other.mp4", seconds=3))
+    expect(tab.frames).to_have_text(["0:00", "0:01", "0:02"])
+    tab.ramble()
+    tab.page.locator("#file-list").get_by_text(SCENES.name).click()
+    expect(tab.frames).to_have_count(6)
+    tab.press("Go to 0:04")
+    player(tab, "currentTime.toFixed(1) === '4.5'")
+
+
+def test_a_file_attached_during_an_answer_is_ready_for_the_next_question(tab, parrot):
+    tab.ramble()
+    tab.attach(SCENES)
+    expect(tab.frames).to_have_count(6)
+    tab.press("Stop")
+    expect(tab.status).to_have_text("Ready")
+    parrot.decoder.steps.clear()
+    tab.ask("Look")
+    assert parrot.decoder.steps[0][0] < 12
+
+
+def test_a_video_that_the_browser_cannot_play_shows_its_frames(tab, tmp_path):
+    tab.attach(counting_video(tmp_path / "old.avi", codec="mpeg4"))
+    expect(tab.page.locator("#unplayable")).to_be_visible()
+    tab.press("Go to 0:02")
+    tab.page.wait_for_function("() => still.complete && still.naturalWidth && still.src.endsWith('time=2.5')")
+
+
+def test_removing_a_file_stops_its_encoding_and_deletes_it(tab, chat, parrot):
+    parrot.vision.seconds_a_unit = 0.7
+    tab.attach(SCENES)
+    expect(tab.status).to_have_text("Watching 1/6")
+    tab.press(f"Remove {SCENES.name}")
+    expect(tab.page.locator(".dropzone")).to_be_visible()
+    wait_until(lambda: not [*chat.settings.home.glob("uploads/*"), *chat.settings.cache.glob("media/*")])
+    assert parrot.vision.calls < 6
+
+
+def test_an_unreadable_file_is_refused_and_the_question_and_other_files_stay(tab, tmp_path):
+    (broken := tmp_path / "broken.mp4").write_text("not a video")
+    tab.box.fill("Look")
+    tab.attach(CAT, broken)
+    expect(tab.problem).to_contain_text("Cannot read broken.mp4: it is not a video or an image")
+    expect(tab.attached).to_have_text(["cat.jpg"])
+    expect(tab.page.locator("#still")).to_be_visible()
+    tab.press("Send")
+    expect(tab.answers).to_contain_text(["I see 1 pictures"])
+
+
+def test_a_question_sent_during_the_upload_waits_for_its_file(tab):
+    held = []
+    tab.page.route("**/page/uploads?*", lambda route: held.append(route))
+    tab.attach(SCENES)
+    player(tab, "videoWidth === 600")  # from the browser's own copy
+    tab.box.fill("Look")
+    tab.box.press("Enter")
+    tab.box.press_sequentially("And then")
+    held[0].continue_()
+    expect(tab.answers).to_contain_text(["I see 6 pictures"])
+    expect(tab.box).to_have_value("And then")

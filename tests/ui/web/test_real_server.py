@@ -1,0 +1,66 @@
+"""`python app.py` with real weights, in Chromium, as a user would."""
+
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.support.checkpoints import REAL_MODEL
+from tests.support.files import SCENES
+
+APP = Path(__file__).parents[3] / "app.py"
+
+
+@contextmanager
+def running_app(converted, port=0):
+    command = [sys.executable, APP, "--model", REAL_MODEL, "--cache", converted, "--frames", "3"]
+    environment = {**os.environ, "FRAMETALK_PORT": str(port), "HF_HUB_OFFLINE": "1"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.fullmatch(r"Frametalk is at (http://127\.0\.0\.1:\d+)\n", server.stdout.readline())[1]
+            assert server.stdout.readline() == "The model is ready.\n"
+            yield server, url
+        finally:
+            server.kill()
+
+
+def test_attach_ask_follow_up_stop_reload_and_restart(real_model, converted, visit):
+    with running_app(converted) as (server, url):
+        tab = visit(url)
+        tab.attach(SCENES)
+        tab.page.get_by_text("Watching 2/3").first.wait_for()
+        expect(tab.frames).to_have_text(["0:01", "0:03", "0:05"])
+        expect(tab.status).to_have_text("Ready", timeout=60_000)
+
+        tab.ask("What animal is in the last frame?")
+        expect(tab.answers).to_contain_text(["cat"], ignore_case=True)
+        tab.send("Write a long story about it.")
+        expect(tab.streaming).to_contain_text(re.compile(r"\w+ \w+ \w+"))
+        tab.press("Stop")
+        expect(tab.figures.last).to_contain_text(
+            re.compile(r"Stopped · [\d.]+ s to first token · \d+ tokens/s")
+        )
+        cached, total = re.search(r"(\d+) of (\d+) prompt", tab.figures.last.inner_text()).groups()
+        assert int(total) - int(cached) < 20
+
+        answers = tab.answers.all_inner_texts()
+        tab.reload()
+        expect(tab.answers).to_have_text(answers, use_inner_text=True)
+        expect(tab.frames).to_have_count(3)
+        tab.send("Write another long story.")
+        expect(tab.streaming).not_to_be_empty()
+        server.kill()
+        tab.box.fill("What colour are its eyes?")
+        tab.box.press("Enter")
+        expect(tab.problem).to_contain_text("The server cannot be reached")
+
+    with running_app(converted, url.rpartition(":")[2]) as (server, _):
+        tab.box.press("Enter")  # in the page that was open all along
+        expect(tab.questions).to_have_count(4)
+        expect(tab.page.locator(".saved .notice").first).to_have_text("This answer was interrupted.")
+        server.terminate()
+        assert server.wait(timeout=20) == 0
