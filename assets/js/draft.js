@@ -4,6 +4,7 @@ import { $, fill, make, showProblem } from "./dom.js";
 import { act, pictureUrl, upload } from "./server.js";
 
 const MAX_FILES = 32;
+const KEY = "frametalk.draft";
 
 // Each has a `name`. While it uploads it has a `status`; once it is stored, an `id` and a description.
 export let files = [];
@@ -16,6 +17,16 @@ export function onChange(callback) {
 }
 
 const storedIds = () => files.filter((file) => file.id).map((file) => file.id);
+
+/** The draft outlives a reload, which Gradio also does by itself after losing the server. */
+export function keepAcrossReloads() {
+  const kept = JSON.parse(sessionStorage.getItem(KEY));
+  if (kept?.text || kept?.files.length) restore(kept);
+  addEventListener("pagehide", () => {
+    const stored = files.filter((file) => file.id).map((file) => ({ ...file, url: undefined }));
+    sessionStorage.setItem(KEY, JSON.stringify({ text: $("#question").value, files: stored }));
+  });
+}
 
 /** Have the server start on the files, or start again: the prompt before them may have changed. */
 export function watchFiles() {

@@ -31,6 +31,7 @@ export async function start(gradio) {
   if (isNarrow()) closeSidebar();
   else $("#question").focus();
   await act("open", { target: new URL(location).searchParams.get("chat") ?? "" });
+  draft.keepAcrossReloads();
   $("#app").classList.add("started");
 }
 

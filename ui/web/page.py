@@ -5,8 +5,8 @@ the only thing that writes to the page. So no control can race a streaming answe
 Chatbot does not manage.
 """
 
+import time
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any, cast
 
 import gradio as gr
@@ -16,6 +16,9 @@ from pipeline import AnswerSettings
 from ui.web.guard import owner_of
 from ui.web.tabs import Tabs
 from ui.web.view import View, render
+
+# Each update costs the server and the browser milliseconds that the model could use.
+UPDATE_SECONDS = 0.15
 
 THEME = gr.themes.Base(
     primary_hue="indigo",
@@ -37,14 +40,17 @@ def build_page(tabs: Tabs) -> gr.Blocks:
     def act(payload: object, request: gr.Request) -> dict[str, object]:
         return tabs.act(_owner(request), payload)
 
-    def follow(event: gr.EventData, request: gr.Request) -> Iterator[dict[gr.HTML, Any]]:
+    def follow(event: gr.EventData, request: gr.Request) -> Iterator[dict[gr.HTML, str]]:
         tab = tabs.get(_owner(request), tab_ids.setdefault(request.session_hash, str(event.tab)))
-        nothing = {parts["state"]: gr.skip()}
-        with closing(View(tab).changes(lambda: tabs.loading)) as changes:
-            for changed in changes:
-                # Gradio can end a generator only where it yields, so yield even with nothing new.
-                yield {parts[name]: value for name, value in changed.items()} or nothing
-        yield nothing  # Gradio sends the last value twice, by when a later follower may have drawn
+        view = View(tab)
+        while True:
+            busy = tab.is_busy or tabs.chat.model is None  # before rendering, so the last view is final
+            # Every part, every time: Gradio sends only the differences, whereas `gr.skip` costs it a
+            # rebuild of the component.
+            yield {parts[name]: value for name, value in view.parts(tabs.loading).items()}
+            if not busy:
+                return
+            time.sleep(UPDATE_SECONDS)
 
     def leave(request: gr.Request) -> None:
         tabs.close(_owner(request), tab_ids.pop(request.session_hash, ""))
@@ -73,7 +79,7 @@ def build_page(tabs: Tabs) -> gr.Blocks:
         parts["state"].follow(
             follow,
             outputs=list(parts.values()),
-            trigger_mode="multiple",  # the other modes never fire again after a lost connection
+            trigger_mode="always_last",  # one follower a tab; an action during it asks for one more
             concurrency_limit=None,
             show_progress="hidden",
             api_visibility="private",

@@ -20,7 +20,6 @@ class Tab:
         self.outbox = Outbox(chat, owner)
         self.chat_id = chat.new_id()
         self.actions = 0  # how many there have been; after each, what is saved may differ
-        self.drawing = threading.Lock()  # held by the one stream of updates to the page
         self.watching: Work | None = None  # the files that are attached but not yet sent
         self._watches: list[Work] = []  # that one, and stopped ones that have not ended yet
 

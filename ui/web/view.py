@@ -1,8 +1,7 @@
 """A tab's state as the page's parts."""
 
 import json
-import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +15,6 @@ from ui import wording
 from ui.web.markdown import render_answer
 from ui.web.outbox import Outgoing, Work
 from ui.web.tab import Tab
-
-# Each update costs the server and the browser milliseconds that the model could use.
-UPDATE_SECONDS = 0.1
 
 TEMPLATES = Environment(
     loader=FileSystemLoader(ASSETS / "templates"), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -52,26 +48,7 @@ class View:
         self._title = ""
         self._saved: dict[str, str] = {}
 
-    def changes(self, loading: Callable[[], Progress]) -> Generator[dict[str, str], None, None]:
-        """The parts that differ, until the tab is idle. Every action asks for this; one at a time gets it."""
-        tab = self._tab
-        sent: dict[str, str] = {}
-        seen = None
-        # Checked again after letting go: an action may have come, and been turned away, just before.
-        while tab.actions != seen and tab.drawing.acquire(blocking=False):
-            try:
-                busy = True
-                while busy:
-                    # Read before rendering, so that the last view is the final one.
-                    seen, busy = tab.actions, tab.is_busy or tab.chat.model is None
-                    now = self._parts(loading())
-                    yield {name: value for name, value in now.items() if value != sent.get(name)}
-                    sent = now
-                    time.sleep(UPDATE_SECONDS * busy)
-            finally:
-                tab.drawing.release()
-
-    def _parts(self, loading: Progress) -> dict[str, str]:
+    def parts(self, loading: Progress) -> dict[str, str]:
         tab, model = self._tab, self._tab.chat.model
         chat_id, watching = tab.chat_id, tab.watching
         # Copies: their thread goes on writing, and the parts must agree with each other.

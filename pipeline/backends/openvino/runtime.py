@@ -17,9 +17,14 @@ from pipeline.errors import FrametalkError
 
 VERSION: str = ov.__version__.split("-")[0]
 
-# Weights may be quantized, but the arithmetic is float32 on every processor. Quantizing the activations
-# too was no faster on AVX2, and bf16 has not been checked for quality.
-CPU_OPTIONS = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
+CPU_OPTIONS = {
+    # Weights may be quantized, but the arithmetic is float32 on every processor. Quantizing the
+    # activations too was no faster on AVX2, and bf16 has not been checked for quality.
+    "INFERENCE_PRECISION_HINT": "f32",
+    "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
+    # The cores are shared with a browser, and one pinned thread that waits for its core stalls them all.
+    "ENABLE_CPU_PINNING": False,
+}
 # By default the keys' scales span a block, so a token's value would depend on which came after it.
 QUANTIZED_KV = {"KV_CACHE_PRECISION": "u8", "KEY_CACHE_QUANT_MODE": "BY_TOKEN"}
 EXACT_KV = {"KV_CACHE_PRECISION": "f32"}

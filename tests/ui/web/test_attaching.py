@@ -99,3 +99,14 @@ def test_a_question_sent_during_the_upload_waits_for_its_file(tab):
     held[0].continue_()
     expect(tab.answers).to_contain_text(["I see 6 pictures"])
     expect(tab.box).to_have_value("And then")
+
+
+def test_the_draft_and_its_files_outlive_a_reload(tab):
+    tab.attach(SCENES)
+    expect(tab.status).to_have_text("Ready")
+    tab.box.fill("Look")
+    tab.reload()
+    player(tab, "videoWidth === 600")
+    tab.press("Send")
+    expect(tab.questions).to_have_text(["Look"])
+    expect(tab.answers).to_contain_text(["I see 6 pictures"])

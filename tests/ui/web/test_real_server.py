@@ -59,8 +59,9 @@ def test_attach_ask_follow_up_stop_reload_and_restart(real_model, converted, vis
         expect(tab.problem).to_contain_text("The server cannot be reached")
 
     with running_app(converted, url.rpartition(":")[2]) as (server, _):
-        tab.box.press("Enter")  # in the page that was open all along
-        expect(tab.questions).to_have_count(4)
-        expect(tab.page.locator(".saved .notice").first).to_have_text("This answer was interrupted.")
+        # Gradio reloads the page once the server is back.
+        expect(tab.page.locator(".saved .notice")).to_have_text(["This answer was interrupted."])
+        expect(tab.questions).to_have_count(3)
+        expect(tab.box).to_have_value("What colour are its eyes?")
         server.terminate()
         assert server.wait(timeout=20) == 0
