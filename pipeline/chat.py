@@ -45,8 +45,7 @@ class Chat:
         self._pictures = Pictures(self._uploads.path, self._media_cache)
         self._answerer: EngineAnswerer | None = None
         self._loading = threading.Lock()
-        self._answering: set[tuple[str, str]] = set()  # (owner, chat id)
-        self._answered = threading.Condition()
+        self._answering: dict[tuple[str, str], object] = {}  # by owner and chat id
 
     @property
     def model(self) -> ModelIdentity | None:
@@ -87,7 +86,7 @@ class Chat:
         answerer = self._loaded()
         media, notices = self._plan(uploads, owner)
         earlier = self._chats.turns(owner, chat_id)
-        messages, _ = answerer.budget.fit(self._messages(earlier, "", media, settings or AnswerSettings()))
+        messages, _ = answerer.budget.fit(_messages(earlier, "", media, settings or AnswerSettings()))
         yield Showing(media, _in_context(messages))
         yield from map(Notice, notices)
         if media:
@@ -115,19 +114,17 @@ class Chat:
         started = time.perf_counter()
         question, settings = _checked(question, files, settings or AnswerSettings())
         history = self.history(owner)
-        unneeded: list[Upload] = []  # unless a turn turns out to use them
-        try:
-            uploads = []
-            for file in files:
-                if not isinstance(file, Upload):
-                    unneeded.append(file := history.attach(file))
-                uploads.append(file)
-            media, notices = self._plan(uploads, owner)
-
-            with self._one_at_a_time(owner, chat_id):
-                earlier, replaced = _split(history.turns(chat_id), replacing)
-                unneeded += [upload for turn in replaced for upload in turn.uploads]
-                messages, compacted = answerer.budget.fit(self._messages(earlier, question, media, settings))
+        with self._one_at_a_time(owner, chat_id):
+            earlier, replaced = _split(history.turns(chat_id), replacing)
+            candidates = [upload for turn in replaced for upload in turn.uploads]  # for removal, if unused
+            try:
+                uploads = []
+                for file in files:
+                    if not isinstance(file, Upload):
+                        candidates.append(file := history.attach(file))
+                    uploads.append(file)
+                media, notices = self._plan(uploads, owner)
+                messages, compacted = answerer.budget.fit(_messages(earlier, question, media, settings))
                 record = {
                     **settings.model_dump(),
                     "detail": self.settings.detail,
@@ -136,17 +133,13 @@ class Chat:
                 turn_id = self._chats.add_turn(
                     owner, chat_id, question, media, answerer.identity, record, replacing
                 )
+            finally:
+                history.detach(candidates)
 
-                opening: list[Event] = [
-                    Showing(media, _in_context(messages), turn_id),
-                    *map(Notice, [*notices, compacted] if compacted else notices),
-                ]
-                with closing(
-                    answerer.answer(messages, settings, stop or threading.Event(), started)
-                ) as events:
-                    done = yield from self._saving(turn_id, chain(opening, events))
-        finally:
-            history.detach(unneeded)
+            opening: list[Event] = [Showing(media, _in_context(messages), turn_id)]
+            opening += [Notice(text) for text in (*notices, compacted) if text]
+            with closing(answerer.answer(messages, settings, stop or threading.Event(), started)) as events:
+                done = yield from self._saving(turn_id, chain(opening, events))
         yield done
 
     def _saving(self, turn_id: int, events: Iterator[Event]) -> Generator[Event, None, Done]:
@@ -182,31 +175,29 @@ class Chat:
         own = [self._uploads.get(owner, upload.id) for upload in uploads]
         return self._loaded().budget.plan(own, self.settings.frames, self._pictures.sample)
 
-    def _messages(
-        self, earlier: Sequence[Turn], question: str, media: tuple[Shown, ...], settings: AnswerSettings
-    ) -> list[Message]:
-        system = well_formed(settings.system).strip()
-        messages = [Message("system", system)] if system else []
-        for turn in earlier:
-            messages.append(Message("user", turn.question, turn.media))
-            # An empty answer is left out, or the model would learn to give one.
-            if turn.answer and turn.answer.answer:
-                messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
-        return [*messages, Message("user", question, media)]
-
     @contextmanager
     def _one_at_a_time(self, owner: str, chat_id: str) -> Iterator[None]:
-        """Two tabs may ask in one chat; the second question then follows the first answer."""
-        key = (owner, chat_id)
-        with self._answered:
-            self._answered.wait_for(lambda: key not in self._answering)
-            self._answering.add(key)
+        # Refused, not made to wait: the caller may itself be holding the other answer's generator.
+        claim = object()
+        if self._answering.setdefault((owner, chat_id), claim) is not claim:
+            raise FrametalkError("This chat is still answering another question.")
         try:
             yield
         finally:
-            with self._answered:
-                self._answering.remove(key)
-                self._answered.notify_all()
+            del self._answering[owner, chat_id]
+
+
+def _messages(
+    earlier: Sequence[Turn], question: str, media: tuple[Shown, ...], settings: AnswerSettings
+) -> list[Message]:
+    system = well_formed(settings.system).strip()
+    messages = [Message("system", system)] if system else []
+    for turn in earlier:
+        messages.append(Message("user", turn.question, turn.media))
+        # An empty answer is left out, or the model would learn to give one.
+        if turn.answer and turn.answer.answer:
+            messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
+    return [*messages, Message("user", question, media)]
 
 
 def _checked(question: str, files: Sequence[object], settings: AnswerSettings) -> tuple[str, AnswerSettings]:

@@ -73,7 +73,6 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
     context = min(settings.context or family.context, family.context)
     decoder = runtime.OpenVINODecoder(
         folder,
-        identity.device,
         exact_kv=identity.quantize == "none",
         kv_bytes=settings.kv_cache_mb * 10**6,
         min_tokens=context,

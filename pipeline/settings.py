@@ -22,7 +22,7 @@ class Settings(BaseSettings):
 
     model: str = Field(default=DEFAULT_MODEL, min_length=1, description="A hub id, or a checkpoint's folder.")
     backend: Backend = Field(default="auto", description="What runs the model.")
-    device: str = Field(default="CPU", description="An OpenVINO device, such as CPU or GPU.")
+    device: str = Field(default="CPU", description="The OpenVINO device that encodes frames, such as GPU.")
     quantize: Quantize = Field(default="auto", description="The weights' precision; auto is int8.")
     frames: int | None = Field(
         default=None,

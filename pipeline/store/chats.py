@@ -81,10 +81,12 @@ class Chats:
     ) -> int:
         """Append a question. With `replacing`, that turn and all later ones go in the same transaction."""
         now = time.time()
-        title = _title(question) or (media[0].upload.name if media else "")
+        # With the file's name, or half the chats would be called "Describe this".
+        title = " · ".join(filter(None, [_title(question), *(shown.upload.name for shown in media[:1])]))
         with self._database.write() as db:
             db.execute(
-                "INSERT OR IGNORE INTO chats VALUES (?, ?, ?, ?, ?)", (chat_id, owner, title, now, now)
+                "INSERT OR IGNORE INTO chats VALUES (?, ?, ?, ?, ?)",
+                (chat_id, owner, _title(title), now, now),
             )
             self._update(db, owner, chat_id, "updated", now)
             if replacing is not None:

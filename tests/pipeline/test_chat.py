@@ -3,7 +3,6 @@
 import errno
 import sqlite3
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -196,12 +195,21 @@ def test_a_cut_off_video_is_used_with_a_notice(chat, tmp_path):
     assert "cut.mp4 is cut short" in answer(chat, "Look", [path]).notices[0]
 
 
-def test_two_questions_at_once_in_one_chat_follow_each_other(chat, parrot):
-    parrot.decoder.seconds_a_step = 0.01
-    with ThreadPoolExecutor() as threads:
-        answers = list(threads.map(lambda word: answer(chat, f"say {word}"), ["one", "two"]))
-    first, second = sorted(answers, key=lambda done: done.prompt_tokens)
-    assert second.cached_tokens > first.prompt_tokens
+def test_a_chat_answers_one_question_at_a_time(chat):
+    next(unfinished := chat.ask("ramble", chat_id="chat"))
+    with pytest.raises(FrametalkError, match="still answering"):
+        answer(chat, "say two")
+    unfinished.close()
+    assert answer(chat, "say two").answer == "two"
+
+
+def test_undoing_a_retry_half_way_keeps_its_files(chat):
+    answer(chat, "Look", [CAT])
+    (turn,) = chat.history().turns("chat")
+    next(retry := chat.ask("Look", turn.uploads, chat_id="chat", replacing=turn.id))
+    chat.history().undo("chat")
+    retry.close()
+    assert answer(chat, "Look", turn.uploads).answer == turn.answer.answer
 
 
 def test_nobody_can_ask_with_another_owners_chat_or_file(chat):

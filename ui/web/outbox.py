@@ -119,14 +119,15 @@ class Outbox:
 
     def _run(self) -> None:
         while True:
-            ready = self._chat.model is not None
             with self._lock:
                 message = next((message for message in self._messages if not message.started), None)
                 if message is None:
                     self._running = False
                     return
-                message.started = ready  # until then it can be taken back
-            if ready:
+                # It waits, and can be taken back, while the model loads or another tab has the chat.
+                taken = self._chat.is_answering(message.chat_id, owner=self._owner)
+                message.started = self._chat.model is not None and not taken
+            if message.started:
                 self._answer(message)
             else:
                 time.sleep(0.1)

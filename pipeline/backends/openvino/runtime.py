@@ -37,7 +37,7 @@ def _core() -> Any:
 
 def check_device(device: str) -> None:
     known = _core().available_devices
-    if device not in known and f"{device}.0" not in known:
+    if not {device, f"{device}.0"} & set(known) and device.partition(":")[0] not in ("AUTO", "HETERO"):
         raise FrametalkError(f"There is no device {device}; OpenVINO finds {', '.join(known)}.")
 
 
@@ -55,7 +55,9 @@ class OpenVINOVision:
 
 
 class OpenVINODecoder:
-    def __init__(self, folder: Path, device: str, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
+    """Always on the CPU: its blocks are host arrays, which only the CPU plugin updates in place."""
+
+    def __init__(self, folder: Path, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
         with (folder / DECODER).with_suffix(".bin").open("rb") as file:
             self._weights = mmap.mmap(
                 file.fileno(), 0, access=mmap.ACCESS_COPY
@@ -63,12 +65,12 @@ class OpenVINODecoder:
         weights = ov.Tensor(np.frombuffer(self._weights, np.uint8), shared_memory=True)
         graph = _core().read_model((folder / DECODER).read_bytes(), weights)
         paged_attention_transformation(graph)
-        compiled = _compile(graph, device, EXACT_KV if exact_kv else QUANTIZED_KV)
+        compiled = _compile(graph, "CPU", EXACT_KV if exact_kv else QUANTIZED_KV)
         self._request = compiled.create_infer_request()
-        self._head = _compile(_core().read_model(folder / HEAD), device).create_infer_request()
+        self._head = _compile(_core().read_model(folder / HEAD), "CPU").create_infer_request()
         self._embeddings = np.load(folder / EMBEDDINGS, mmap_mode="r")
 
-        # The device decides a block's type and shape: [heads, tokens, width with any scales] for values.
+        # The plugin decides a block's type and shape: [heads, tokens, width with any scales] for values.
         ports = [port for port in compiled.inputs if port.any_name.startswith(("key_cache.", "value_cache."))]
         shapes = {
             port.any_name: [size.get_length() for size in list(port.partial_shape)[1:]] for port in ports

@@ -85,8 +85,11 @@ def test_closing_the_tab_stops_the_work_and_saves_the_answer(tab, parrot):
     tab.ramble()
     other = Tab(tab.page.context, tab.page.url)
     expect(other.figures).to_have_text(["Being answered in another tab"])
+    other.send("say next")
+    expect(other.page.locator(".waiting")).to_contain_text("Queued")
     tab.page.close()
-    expect(other.figures).to_contain_text(["Stopped"])
+    expect(other.answers).to_contain_text(["and on", "next"])
+    expect(other.figures.first).to_contain_text("Stopped")
     assert len(parrot.decoder.steps) < 512
 
 
@@ -153,7 +156,7 @@ def test_what_users_and_models_write_stays_text(tab, url, tmp_path):
 def test_chats_are_renamed_exported_and_deleted(tab, chat):
     tab.attach(CAT)
     tab.ask("say hello")
-    tab.choose("say hello", "Rename")
+    tab.choose("say hello · cat.jpg", "Rename")
     tab.page.get_by_role("textbox", name="Rename this chat").fill('Mój "kot"')
     tab.page.keyboard.press("Enter")
     expect(tab.chats).to_have_text(['Mój "kot"'])
