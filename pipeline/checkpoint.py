@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,10 +79,11 @@ def _download(
 
         def display(self, *args: Any, **kwargs: Any) -> None:
             # The hub draws three bars. This one counts the bytes written, resumed ones included.
-            if self.desc.startswith("Reconstructing") and self.total:
+            if self.desc.startswith("Reconstructing") and (self.total or 0) >= 10**6:
                 report(Progress("Downloading the model, MB", int(self.n) // 10**6, int(self.total) // 10**6))
 
-    with writing(f"the download of {name}"):
+    with writing(f"the download of {name}"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Not enough free disk space")  # the failed write says so
         try:
             folder = snapshot_download(
                 name,

@@ -12,7 +12,7 @@ from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES
 from tests.support.reference import Spy
 
-TOLERANCE = 0.02  # on any token's probability
+TOLERANCE = 0.05  # on any logit; they span about 40
 
 
 @pytest.fixture
@@ -21,11 +21,7 @@ def model(real_model):
 
 
 def assert_close(logits, expected):
-    def probabilities(rows):
-        weights = np.exp(np.array(rows) - np.max(rows, axis=1, keepdims=True))
-        return weights / weights.sum(axis=1, keepdims=True)
-
-    assert np.abs(probabilities(logits) - probabilities(expected)).max() < TOLERANCE
+    assert np.abs(np.array(logits) - np.array(expected)).max() < TOLERANCE
 
 
 def test_cached_equals_cold_and_a_retry_equals_the_first_try(chat_with, model, tmp_path):

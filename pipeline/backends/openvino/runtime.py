@@ -25,8 +25,9 @@ CPU_OPTIONS = {
     # The cores are shared with a browser, and one pinned thread that waits for its core stalls them all.
     "ENABLE_CPU_PINNING": False,
 }
-# By default the keys' scales span a block, so a token's value would depend on which came after it.
-QUANTIZED_KV = {"KV_CACHE_PRECISION": "u8", "KEY_CACHE_QUANT_MODE": "BY_TOKEN"}
+# Not OpenVINO's default of 8 bits. That was no faster, and its rounding moved logits by up to 0.6 between
+# two runs of one prompt that were merely chunked differently.
+COMPACT_KV = {"KV_CACHE_PRECISION": "f16"}
 EXACT_KV = {"KV_CACHE_PRECISION": "f32"}
 
 
@@ -65,12 +66,12 @@ class OpenVINODecoder:
         weights = ov.Tensor(np.frombuffer(self._weights, np.uint8), shared_memory=True)
         graph = _core().read_model((folder / DECODER).read_bytes(), weights)
         paged_attention_transformation(graph)
-        compiled = _compile(graph, "CPU", EXACT_KV if exact_kv else QUANTIZED_KV)
+        compiled = _compile(graph, "CPU", EXACT_KV if exact_kv else COMPACT_KV)
         self._request = compiled.create_infer_request()
         self._head = _compile(_core().read_model(folder / HEAD), "CPU").create_infer_request()
         self._embeddings = np.load(folder / EMBEDDINGS, mmap_mode="r")
 
-        # The plugin decides a block's type and shape: [heads, tokens, width with any scales] for values.
+        # The plugin decides a block's type and shape: [heads, tokens, width].
         ports = [port for port in compiled.inputs if port.any_name.startswith(("key_cache.", "value_cache."))]
         shapes = {
             port.any_name: [size.get_length() for size in list(port.partial_shape)[1:]] for port in ports

@@ -31,8 +31,8 @@ def logits(decoder, tokens, blocks, past=0):
 
 
 def assert_same(model, a, b):
-    # With 8-bit KV, whether a token is read back or used as just computed depends on the chunks.
-    tolerance = 1e-4 if model.identity.quantize == "none" else 0.03
+    # The quantized models keep their KV in 16 bits.
+    tolerance = 1e-4 if model.identity.quantize == "none" else 0.003
     assert np.linalg.norm(a - b) < tolerance * np.linalg.norm(b)
 
 

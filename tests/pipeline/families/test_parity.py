@@ -16,7 +16,7 @@ from tests.support.events import answer
 from tests.support.files import CAT, SCENES
 from tests.support.reference import Spy, reference_inputs, token_ids
 
-TOLERANCE = 2e-3  # on any logit; they span about 40
+TOLERANCE = 1e-3  # on any logit; they span about 40
 
 
 @pytest.fixture(scope="module")
