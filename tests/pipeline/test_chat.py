@@ -151,7 +151,7 @@ def test_a_refused_edit_changes_nothing(chat, question, files, message):
 
 
 def test_text_as_it_is_really_typed(chat):
-    assert answer(chat, "\ufeffsay a\r\nb \udcff \r\n").answer == "a\nb ?"
+    assert answer(chat, " say a\r\nb \udcff \r\n").answer == "a\nb ?"
 
 
 def test_a_failure_is_one_sentence_and_is_saved_with_the_partial_answer(chat):

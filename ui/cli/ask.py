@@ -67,7 +67,7 @@ class TerminalChat:
         while True:
             if interactive:
                 print("> ", end="", file=sys.stderr, flush=True)
-            line = sys.stdin.readline()
+            line = sys.stdin.readline().removeprefix("\ufeff")  # a file of questions saved on Windows
             if not line or line.strip() == "/quit":
                 return
             try:

@@ -53,6 +53,9 @@ class Outgoing(Work):
     key: str = field(default_factory=lambda: secrets.token_hex(4))
     started: bool = False
 
+    def repeats(self, other: "Outgoing") -> bool:
+        return (self.replacing, self.text, self.uploads) == (other.replacing, other.text, other.uploads)
+
 
 class Outbox:
     """A message leaves once its answer is saved. One that failed stays, so that its text is not lost."""
@@ -80,7 +83,7 @@ class Outbox:
             if message.replacing is None:
                 self._messages.append(message)
             else:
-                if any(other.replacing == message.replacing and not other.error for other in self._messages):
+                if any(message.repeats(other) and not other.error for other in self._messages):
                     return  # a double click
                 for other in self._messages:
                     if other.started:

@@ -90,6 +90,9 @@ class View:
         self._title = next((chat.title for chat in chats if chat.id == chat_id), "New chat")
         live = {message.turn_id for message in messages}
         turns = [turn for turn in self._turns if turn.id not in live]
+        starting = any(message.started and not (message.turn_id or message.error) for message in messages)
+        if starting and turns and turns[-1].answer is None:
+            turns.pop()  # saved a moment ago, and its message has yet to hear of it
         is_idle = all(message.error and not message.turn_id for message in messages)
         self._saved = {
             "chats": render("chats", chats=chats, open_id=chat_id),

@@ -49,7 +49,8 @@ def test_ask_streams_the_answer_alone_and_without_terminal_codes(frametalk):
 
 
 def test_with_no_question_ask_reads_them_from_its_input(frametalk):
-    output = frametalk("ask", CAT, stdin=f"Look\n\n/attach '{COFFEE}'\nLook\n/new\nLook\n/quit\nLook\n")
+    lines = [f"/attach '{CAT}'", "Look", "", f"/attach '{COFFEE}'", "Look", "/new", "Look", "/quit", "Look"]
+    output = frametalk("ask", stdin="\ufeff" + "\r\n".join(lines))
     assert [line[:7] for line in output.out.splitlines()] == ["I see 1", "I see 2", "I see 0"]
 
 

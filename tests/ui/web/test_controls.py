@@ -48,6 +48,18 @@ def test_editing_an_earlier_message_during_an_answer_keeps_its_file_and_the_draf
     expect(tab.box).to_have_value("half a thought")
 
 
+def test_an_edit_of_a_turn_that_was_retried_meanwhile_is_not_lost(tab):
+    tab.ramble()
+    tab.press("Edit")
+    expect(tab.box).to_have_value("ramble")
+    turn = tab.page.locator("#controls [data-action=retry]")
+    before = turn.get_attribute("data-turn")
+    tab.press("Retry")
+    expect(turn).not_to_have_attribute("data-turn", before)
+    tab.send("say edited")
+    expect(tab.page.locator(".failed")).to_contain_text("say edited")
+
+
 def test_undo_during_an_answer_puts_the_message_back(tab):
     tab.ask("say first")
     tab.attach(CAT)
