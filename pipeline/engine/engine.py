@@ -49,8 +49,8 @@ class Engine:
                     break
 
         decoding = self._scheduler.decoding()
-        self._encoding_pause = max(self._encoding_pause - 1, 0) if decoding else 0
         if decoding:
+            self._encoding_pause = max(self._encoding_pause - 1, 0)
             self._decode(decoding)
 
         if prefilling := self._scheduler.next_prefill():
@@ -92,7 +92,7 @@ class Engine:
                 job.embeddings[visual] = cached
                 job.emit(Progress("Watching", visual.number, visual.count, visual.name))
                 continue
-            if not self._encoding_pause:
+            if not (self._encoding_pause and self._scheduler.decoding()):
                 job.emit(Progress("Watching", visual.number, visual.count, visual.name))
                 job.embeddings[visual] = job.features.encode(visual)
                 job.encoded.add((visual.sha256, visual.time))

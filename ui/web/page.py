@@ -19,6 +19,7 @@ from ui.web.view import View, render
 
 # Each update costs the server and the browser milliseconds that the model could use.
 UPDATE_SECONDS = 0.15
+KEEP_ALIVE_SECONDS = 3  # Gradio can end a generator only where it yields
 
 THEME = gr.themes.Base(
     primary_hue="indigo",
@@ -43,11 +44,15 @@ def build_page(tabs: Tabs) -> gr.Blocks:
     def follow(event: gr.EventData, request: gr.Request) -> Iterator[dict[gr.HTML, str]]:
         tab = tabs.get(_owner(request), tab_ids.setdefault(request.session_hash, str(event.tab)))
         view = View(tab)
+        sent: dict[str, str] = {}
+        sent_at = 0.0
         while True:
             busy = tab.is_busy or tabs.chat.model is None  # before rendering, so the last view is final
-            # Every part, every time: Gradio sends only the differences, whereas `gr.skip` costs it a
-            # rebuild of the component.
-            yield {parts[name]: value for name, value in view.parts(tabs.loading).items()}
+            now = view.parts(tabs.loading)
+            if now != sent or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
+                sent, sent_at = now, time.monotonic()
+                # Every part: Gradio sends only the differences, and `gr.skip` makes it rebuild a component.
+                yield {parts[name]: value for name, value in now.items()}
             if not busy:
                 return
             time.sleep(UPDATE_SECONDS)

@@ -9,6 +9,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from pipeline.engine.blocks import BlockPool
 
 SIZE = 3
+BLOCKS = [(0, 0, 0), (0, 0, 1), (0, ("a", 0), 0)]  # few, so that equal ones follow different beginnings
 
 
 class Memory:
@@ -40,8 +41,9 @@ class PoolMachine(RuleBasedStateMachine):
         self.memory = Memory(8)
         self.held = []
 
-    @rule(atoms=st.lists(st.sampled_from([0, 0, 0, 1, ("a", 0)]), min_size=1, max_size=14))
-    def acquire(self, atoms):
+    @rule(blocks=st.lists(st.sampled_from(BLOCKS), min_size=1, max_size=4), cut=st.integers(0, SIZE - 1))
+    def acquire(self, blocks, cut):
+        atoms = [atom for block in blocks for atom in block][: len(blocks) * SIZE - cut]
         pool = self.memory.pool
         idle, matched = pool.num_idle, pool.match(atoms).length
         if table := pool.acquire(atoms, len(atoms)):
@@ -94,9 +96,9 @@ def test_a_follow_up_continues_its_idle_block_without_a_copy():
 
 def test_equal_blocks_after_different_beginnings_are_not_confused():
     memory = Memory(8)
-    memory.fill([1, 1, 1, 7, 7, 7])
-    memory.fill([2, 2, 2])
-    assert memory.pool.match([2, 2, 2, 7, 7, 7]).length == 3
+    memory.fill([1, 1, 1, 7, 7, 7, 8])
+    memory.fill([2, 2, 2, 7, 7, 7])
+    assert memory.pool.match([2, 2, 2, 7, 7, 7, 8]).length == 6
 
 
 def test_eviction_takes_empty_blocks_and_then_the_oldest_tail():

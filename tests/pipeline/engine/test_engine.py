@@ -104,6 +104,17 @@ def test_a_short_question_overtakes_a_long_video():
     assert (len(short.token_ids), video.token_ids) == (1, [])
 
 
+def test_a_short_answer_is_not_held_up_by_somebody_elses_next_frame():
+    engine, _ = make_engine()
+    features = Features()
+    engine.submit(RecordedJob([span(number) for number in range(10)], features=features))
+    engine.step()
+    engine.submit(short := RecordedJob([[1, 2]], 8))
+    while not short.done:
+        engine.step()
+    assert len(features.encoded) == 1
+
+
 def test_an_answer_keeps_flowing_between_somebody_elses_frames():
     engine, _ = make_engine()
     features = Features()
