@@ -13,9 +13,9 @@ from pipeline.engine.prompt import Visual
 from pipeline.engine.scheduler import Scheduler
 from pipeline.events import Finish, Progress
 
-# Encoding one unit takes as long as dozens of tokens. Without these steps in between, running answers
-# would crawl at one token a unit while somebody else's video is watched.
-DECODE_STEPS_AFTER_ENCODING = 16
+# Encoding a unit or prefilling a full chunk takes as long as dozens of tokens. Without these steps in
+# between, running answers would crawl at one token a piece while somebody else's video is watched.
+DECODE_STEPS_AFTER_LONG_WORK = 16
 
 
 class Engine:
@@ -27,7 +27,7 @@ class Engine:
         self._chunk_tokens = chunk_tokens
         self._scheduler: Scheduler[Job] = Scheduler(self.pool, max_running)
         self._arrivals: deque[Job] = deque()
-        self._encoding_pause = 0
+        self._decode_steps_owed = 0
 
     @property
     def has_work(self) -> bool:
@@ -50,7 +50,7 @@ class Engine:
 
         decoding = self._scheduler.decoding()
         if decoding:
-            self._encoding_pause = max(self._encoding_pause - 1, 0)
+            self._decode_steps_owed = max(self._decode_steps_owed - 1, 0)
             self._decode(decoding)
 
         if prefilling := self._scheduler.next_prefill():
@@ -92,15 +92,17 @@ class Engine:
                 job.embeddings[visual] = cached
                 job.emit(Progress("Watching", visual.number, visual.count, visual.name))
                 continue
-            if not (self._encoding_pause and self._scheduler.decoding()):
+            if self._claim_long_work():
                 job.emit(Progress("Watching", visual.number, visual.count, visual.name))
                 job.embeddings[visual] = job.features.encode(visual)
                 job.encoded.add((visual.sha256, visual.time))
-                self._encoding_pause = DECODE_STEPS_AFTER_ENCODING
             return
 
-        if not visuals and end < job.prompt_length:
-            job.emit(Progress("Reading", start, job.prompt_length))
+        if end < job.prompt_length:  # the last chunk, which is all of a follow-up, never waits
+            if not self._claim_long_work():
+                return
+            if not visuals:
+                job.emit(Progress("Reading", start, job.prompt_length))
         embeddings = [
             job.embeddings[segment][part]
             if isinstance(segment, Visual)
@@ -111,6 +113,12 @@ class Engine:
         logits = self._decoder.step([row])
         job.prefilled += end - start
         self._computed(job, end - start, logits[0])
+
+    def _claim_long_work(self) -> bool:
+        if self._decode_steps_owed and self._scheduler.decoding():
+            return False
+        self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
+        return True
 
     def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> Row:
         assert job.table

@@ -1,6 +1,7 @@
 """Real weights at the shipped defaults: no cache and no batch may change an answer."""
 
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 from pipeline import AnswerSettings
+from pipeline.worker import WORKER
 from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES
 from tests.support.reference import Spy
@@ -46,7 +48,7 @@ def test_cached_equals_cold_and_a_retry_equals_the_first_try(chat_with, model, t
     assert again(chat_with(model, cache=tmp_path / "empty")) == (0, 3)
 
 
-def test_batched_equals_alone(chat_with, model):
+def test_batched_equals_alone(chat_with, model, monkeypatch):
     asks = [
         ("Describe this photo in detail.", [CAT]),
         ("Write a story about the sea.", []),
@@ -57,6 +59,13 @@ def test_batched_equals_alone(chat_with, model):
         done = answer(chat_with(model), question, files, chat_id=f"alone {question}", max_tokens=16)
         alone.append((done, model.decoder.take(done)))
 
+    all_ready, submit = threading.Barrier(len(asks), timeout=60), WORKER.submit
+
+    def submit_together(engine, job):
+        all_ready.wait()
+        submit(engine, job)
+
+    monkeypatch.setattr(WORKER, "submit", submit_together)
     chat = chat_with(model)
     with ThreadPoolExecutor() as threads:
         together = list(threads.map(lambda ask: answer(chat, *ask, chat_id=ask[0], max_tokens=16), asks))

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from pipeline import Done, Text
-from pipeline.engine.engine import DECODE_STEPS_AFTER_ENCODING, Engine
+from pipeline.engine.engine import DECODE_STEPS_AFTER_LONG_WORK, Engine
 from tests.support.jobs import POISON, VOCABULARY, Features, RecordedJob, next_token, run, span
 from tests.support.scripted import ScriptedDecoder
 
@@ -88,7 +88,7 @@ def test_another_picture_at_the_same_place_is_not_reused():
 
 def test_answers_are_decoded_together_and_go_on_during_a_long_prefill():
     engine, decoder = make_engine()
-    run(engine, RecordedJob([[1]], 20), RecordedJob([[2]], 20), RecordedJob([[3] * 40], 1))
+    run(engine, RecordedJob([[1]], 80), RecordedJob([[2]], 80), RecordedJob([[3] * 40], 1))
     assert max(map(max, decoder.steps)) == 8
     chunks = [index for index, step in enumerate(decoder.steps) if step == [8]]
     assert len(chunks) == 5
@@ -105,14 +105,14 @@ def test_a_short_question_overtakes_a_long_video():
 
 
 def test_a_short_answer_is_not_held_up_by_somebody_elses_next_frame():
-    engine, _ = make_engine()
+    engine, decoder = make_engine()
     features = Features()
-    engine.submit(RecordedJob([span(number) for number in range(10)], features=features))
+    engine.submit(RecordedJob([span(number, 8) for number in range(10)], features=features))
     engine.step()
     engine.submit(short := RecordedJob([[1, 2]], 8))
-    while not short.done:
+    while len(short.token_ids) < 7:
         engine.step()
-    assert len(features.encoded) == 1
+    assert (len(features.encoded), decoder.steps) == (1, [[2], *[[1]] * 6])
 
 
 def test_an_answer_keeps_flowing_between_somebody_elses_frames():
@@ -122,7 +122,7 @@ def test_an_answer_keeps_flowing_between_somebody_elses_frames():
     engine.submit(RecordedJob([span(0), span(1), span(2)], features=features))
     while len(features.encoded) < 3:
         engine.step()
-    assert len(talking.token_ids) >= 2 * DECODE_STEPS_AFTER_ENCODING
+    assert len(talking.token_ids) >= 2 * DECODE_STEPS_AFTER_LONG_WORK
 
 
 def test_two_chats_that_arrive_together_share_one_prefill():
