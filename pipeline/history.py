@@ -40,6 +40,7 @@ class History:
         turns = self.turns(chat_id)
         if not turns:
             return None
+        self._uploads.renew(turns[-1].uploads)
         self._chats.remove_turns(self._owner, chat_id, turns[-1].id)
         return turns[-1]
 

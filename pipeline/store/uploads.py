@@ -69,6 +69,14 @@ class Uploads:
             raise NotFoundError("That file is no longer here; attach it again.")
         return upload_from_row(row)
 
+    def renew(self, uploads: Iterable[Upload]) -> None:
+        """Count these as attached just now, so that the sweep leaves them for another day."""
+        with self._database.write() as db:
+            db.executemany(
+                "UPDATE uploads SET created = ? WHERE id = ?",
+                [(time.time(), upload.id) for upload in uploads],
+            )
+
     def discard(self, owner: str, uploads: Iterable[Upload]) -> None:
         """Remove those that no turn uses, with the files and cache entries that nothing else needs."""
         uploads = list(uploads)

@@ -82,6 +82,15 @@ def test_a_file_that_was_never_sent_goes_after_a_day_and_a_sent_one_never(chat, 
         chat.history().upload(abandoned.id)
 
 
+def test_the_files_of_an_old_turn_that_is_undone_are_not_taken_for_abandoned(chat, monkeypatch):
+    with monkeypatch.context() as long_ago:
+        long_ago.setattr("time.time", lambda: 0.0)
+        answer(chat, "Look", [CAT])
+    turn = chat.history().undo("chat")
+    chat.history().attach(COFFEE)
+    assert answer(chat, "Look", turn.uploads).answer == turn.answer.answer
+
+
 def test_a_stream_past_the_size_limit_is_refused_and_leaves_nothing(chat, monkeypatch):
     monkeypatch.setattr("pipeline.media.MAX_BYTES", 1000)
     with pytest.raises(FrametalkError, match=r"big\.mp4: it is over the limit"):
