@@ -18,6 +18,7 @@ from pipeline.features import CachedFeatures
 from pipeline.media.pictures import PictureReader, Pictures
 from pipeline.settings import AnswerSettings
 from pipeline.store.media_cache import MediaCache
+from pipeline.text import count
 from pipeline.worker import WORKER
 
 if TYPE_CHECKING:
@@ -88,9 +89,7 @@ class EngineAnswerer:
 
         if event.finish == "length":
             cause = "the end of the context" if room < settings.max_tokens else "its limit"
-            yield Notice(
-                f"The answer was cut off at {cause}, {job.max_tokens:,} token{'s' * (job.max_tokens != 1)}."
-            )
+            yield Notice(f"The answer was cut off at {cause}, {count(job.max_tokens, 'token')}.")
         yield event
         if isinstance(job.error, FrametalkError):
             raise job.error

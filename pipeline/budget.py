@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.errors import FrametalkError
 from pipeline.media.sampling import frame_count
+from pipeline.text import count
 
 if TYPE_CHECKING:
     from pipeline.families import Family
@@ -111,7 +112,7 @@ class Budget:
 
         first = kept[cut].message
         first = replace(first, media=(*(shown for shown, _, _ in files), *first.media))
-        gone = [f"the text of {cut} earlier message{'s' * (cut != 1)}", *dropped]
+        gone = [f"the text of {count(cut, 'earlier message')}", *dropped]
         notice = (
             f"The context is full, so the model no longer sees {', or '.join(gone)}. The saved chat is whole."
         )

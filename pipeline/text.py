@@ -1,4 +1,4 @@
-"""Text from outside, made fit to tokenize, store and print."""
+"""Text made fit to tokenize, store and print."""
 
 
 def well_formed(text: str) -> str:
@@ -8,3 +8,7 @@ def well_formed(text: str) -> str:
 
 def one_line(name: str) -> str:
     return " ".join(well_formed(name).splitlines())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

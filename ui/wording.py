@@ -10,10 +10,6 @@ def clock(seconds: float) -> str:
     return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def describe_media(info: MediaInfo) -> str:
     size = f"{info.width}x{info.height}"
     if info.duration is None:

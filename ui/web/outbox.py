@@ -53,6 +53,10 @@ class Outgoing(Work):
     key: str = field(default_factory=lambda: secrets.token_hex(4))
     started: bool = False
 
+    @property
+    def is_live(self) -> bool:
+        return self.started and not self.error
+
     def repeats(self, other: "Outgoing") -> bool:
         return (self.replacing, self.text, self.uploads) == (other.replacing, other.text, other.uploads)
 

@@ -20,7 +20,8 @@ from ui.web.routes import page_routes
 from ui.web.tabs import Tabs
 
 
-def create_app(chat: Chat, tabs: Tabs, host: str) -> FastAPI:
+def create_app(tabs: Tabs, host: str) -> FastAPI:
+    chat = tabs.chat
     app = FastAPI(openapi_url=None)
     app.add_middleware(Guard)
 
@@ -56,7 +57,7 @@ class WebServer:
 
     def __init__(self, chat: Chat, listener: socket.socket) -> None:
         self._tabs = Tabs(chat)
-        app = create_app(chat, self._tabs, listener.getsockname()[0])
+        app = create_app(self._tabs, listener.getsockname()[0])
         self._server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
 

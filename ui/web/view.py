@@ -11,6 +11,7 @@ from assets import ASSETS
 from pipeline import Progress
 from pipeline.conversation import Shown, Upload
 from pipeline.store.chats import Turn
+from pipeline.text import count
 from ui import wording
 from ui.web.markdown import render_answer
 from ui.web.outbox import Outgoing, Work
@@ -59,7 +60,7 @@ class View:
         messages = [
             message for message in messages if message.turn_id is None or message.turn_id in saved_ids
         ]
-        live = next((message for message in messages if message.started and not message.error), None)
+        live = next((message for message in messages if message.is_live), None)
         state = {
             "answering": live is not None,
             "files": self._files([*messages, watching] if watching else messages),
@@ -90,7 +91,7 @@ class View:
         self._title = next((chat.title for chat in chats if chat.id == chat_id), "New chat")
         live = {message.turn_id for message in messages}
         turns = [turn for turn in self._turns if turn.id not in live]
-        starting = any(message.started and not (message.turn_id or message.error) for message in messages)
+        starting = any(message.is_live and not message.turn_id for message in messages)
         if starting and turns and turns[-1].answer is None:
             turns.pop()  # saved a moment ago, and its message has yet to hear of it
         is_idle = all(message.error and not message.turn_id for message in messages)
@@ -114,7 +115,7 @@ class View:
 
 def _shown_state(shown: Shown) -> dict[str, object]:
     if shown.times:
-        seen = wording.count(len(shown.times), "frame")
+        seen = count(len(shown.times), "frame")
     else:
         rows, columns = shown.tiles
         seen = "one tile" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"

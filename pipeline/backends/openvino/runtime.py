@@ -56,7 +56,7 @@ class OpenVINOVision:
 
 
 class OpenVINODecoder:
-    """Always on the CPU: its blocks are host arrays, which only the CPU plugin updates in place."""
+    """Always on the CPU: its blocks are host arrays, and no other plugin has been seen to update those."""
 
     def __init__(self, folder: Path, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
         with (folder / DECODER).with_suffix(".bin").open("rb") as file:
