@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: run test lint benchmark
+.PHONY: run test lint benchmark gpu
 
 run: .venv/installed
 	$(BIN)/python app.py
@@ -17,6 +17,12 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.versus_transformers $(VIDEO)
+
+# Installs nothing, so that it also runs in a GPU machine's own environment.
+gpu: GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
+gpu:
+	$(GPU_PYTHON) -m pytest --noconftest tests/gpu
+	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 # Marker files, written last, so that an interrupted install is tried again.
 .venv/installed: requirements.txt constraints.txt pyproject.toml

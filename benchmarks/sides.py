@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.timing import TokenClock
 from pipeline import AnswerSettings, Chat, Done, Settings, Showing
 from pipeline.media import open_media
 
@@ -95,7 +96,7 @@ def run_transformers(model_name: str, video: Path, times: tuple[float, ...]) -> 
             return_tensors="pt",
         )
         # The checkpoint's config turns the KV cache off, which would flatter Frametalk.
-        clock = _TokenClock()
+        clock = TokenClock()
         output = model.generate(
             **inputs, do_sample=False, max_new_tokens=tokens, use_cache=True, streamer=clock
         )
@@ -108,19 +109,6 @@ def run_transformers(model_name: str, video: Path, times: tuple[float, ...]) -> 
     return Figures(
         times, ttfts[0], ttfts[1], rates[0], _peak_memory_gb(), prompt_tokens, [len(times)] * 2, answers
     )
-
-
-class _TokenClock:
-    """A streamer for `generate`, which hands it the prompt and then each token."""
-
-    def __init__(self) -> None:
-        self.times: list[float] = []
-
-    def put(self, tokens: object) -> None:
-        self.times.append(time.perf_counter())
-
-    def end(self) -> None:
-        pass
 
 
 def _peak_memory_gb() -> float:

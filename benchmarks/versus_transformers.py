@@ -4,17 +4,14 @@ Each run of each side is a new process, and the sides take turns. Run it with no
 """
 
 import argparse
-import multiprocessing
 import os
 import platform
 import statistics
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
 
 from benchmarks.sides import Figures, prepare, run_frametalk, run_transformers
+from benchmarks.timing import in_new_process, spread
 from pipeline.settings import DEFAULT_MODEL
 
 DEFAULT_VIDEO = Path(__file__).parents[2] / "shared" / "media" / "content" / "sample_demo_1.mp4"
@@ -27,18 +24,8 @@ ROWS = [
     ("Peak memory, GB", "peak_memory_gb", False),
 ]
 
-T = TypeVar("T")
-
-
-def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
-
 
 def report(ours: list[Figures], theirs: list[Figures]) -> None:
-    def spread(values: list[float]) -> str:
-        return f"{statistics.median(values):.3g} ({min(values):.3g} to {max(values):.3g})"
-
     print("| | Frametalk | transformers | Ratio of medians |\n|---|---|---|---|")
     for label, field, more_is_better in ROWS:
         a, b = ([getattr(run, field) for run in runs] for runs in (ours, theirs))

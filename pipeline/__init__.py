@@ -1,9 +1,13 @@
 """Frametalk's Python interface. These names are public; every module below is not."""
 
-from pipeline.chat import Chat
+from typing import TYPE_CHECKING
+
 from pipeline.errors import FrametalkError
 from pipeline.events import Done, Event, Notice, Progress, Showing, Text
 from pipeline.settings import AnswerSettings, Settings
+
+if TYPE_CHECKING:
+    from pipeline.chat import Chat
 
 __all__ = [
     "AnswerSettings",
@@ -17,3 +21,12 @@ __all__ = [
     "Showing",
     "Text",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """`Chat` brings the video readers, which the engine and the back ends can do without."""
+    if name != "Chat":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pipeline.chat import Chat
+
+    return Chat

@@ -1,4 +1,4 @@
-"""A conversation in, events out, by way of the engine."""
+"""A conversation in, events out: by way of the engine, or of plain `generate`."""
 
 import logging
 import threading
@@ -6,32 +6,58 @@ import time
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from PIL import Image
+
+from pipeline.backends.plain.generator import Request
+from pipeline.backends.plain.model import PlainModel
 from pipeline.budget import Budget
-from pipeline.conversation import Message, ModelIdentity
+from pipeline.conversation import Message, ModelIdentity, Shown
+from pipeline.engine.answer import Answer
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
+from pipeline.engine.text import speller
 from pipeline.errors import FrametalkError, gist
-from pipeline.events import Done, Event, Notice
+from pipeline.events import Done, Event, Notice, Progress
 from pipeline.features import CachedFeatures
 from pipeline.media.pictures import PictureReader, Pictures
+from pipeline.model import Model
 from pipeline.settings import AnswerSettings
 from pipeline.store.media_cache import MediaCache
 from pipeline.text import count
 from pipeline.worker import WORKER
 
-if TYPE_CHECKING:
-    from pipeline.model import Model
-
 log = logging.getLogger(__name__)
 
 
-class EngineAnswerer:
-    """Its methods take messages that `budget.fit` has passed. Setting `stop` ends either within one step."""
+class Answerer(Protocol):
+    """Its methods take messages that `budget.fit` has passed. Setting `stop` ends either one quickly."""
 
-    def __init__(self, model: "Model", pictures: Pictures, cache: MediaCache) -> None:
-        self.identity: ModelIdentity = model.identity
+    identity: ModelIdentity
+    budget: Budget
+
+    def answer(
+        self, messages: Sequence[Message], settings: AnswerSettings, stop: threading.Event, started: float
+    ) -> Generator[Event, None, None]:
+        """Ends with `Done`. A failure is raised after it, so that the caller has what was written so far.
+
+        The time to the first token counts from `started`, a reading of `time.perf_counter`.
+        """
+
+    def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
+        """Fill the caches up to the end of the last media, whenever no question is being answered."""
+
+
+def answerer_for(model: Model | PlainModel, pictures: Pictures, cache: MediaCache) -> Answerer:
+    return (
+        EngineAnswerer(model, pictures, cache) if isinstance(model, Model) else PlainAnswerer(model, pictures)
+    )
+
+
+class EngineAnswerer:
+    def __init__(self, model: Model, pictures: Pictures, cache: MediaCache) -> None:
+        self.identity = model.identity
         self.budget = Budget(model.family, model.context)
         self._model = model
         self._engine = Engine(model.decoder)
@@ -41,14 +67,9 @@ class EngineAnswerer:
     def answer(
         self, messages: Sequence[Message], settings: AnswerSettings, stop: threading.Event, started: float
     ) -> Generator[Event, None, None]:
-        """Ends with `Done`. A failure is raised after it, so that the caller has what was written so far.
-
-        The time to the first token counts from `started`, a reading of `time.perf_counter`.
-        """
         return self._run(messages, settings, stop, started, prefill_only=False)
 
     def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
-        """Fill the caches up to the end of the last media, whenever no question is being answered."""
         return self._run(messages, AnswerSettings(), stop, time.perf_counter(), prefill_only=True)
 
     def _run(
@@ -64,35 +85,95 @@ class EngineAnswerer:
         events: SimpleQueue[Event] = SimpleQueue()
         with closing(PictureReader(self._pictures)) as read:
             prompt = family.layout(messages, read)
-            room = self._model.context - len(prompt)
-            job = Job(
-                prompt.through_media() if prefill_only else prompt,
+            features = CachedFeatures(
+                self._model.vision, self.identity, self._cache, lambda text: events.put(Notice(text))
+            )
+            answer = Answer(
                 settings,
-                max_tokens=0 if prefill_only else min(settings.max_tokens, room),
-                features=CachedFeatures(
-                    self._model.vision, self.identity, self._cache, lambda text: events.put(Notice(text))
-                ),
-                tokenizer=family.tokenizer.backend,
+                max_tokens=0 if prefill_only else min(settings.max_tokens, self._model.context - len(prompt)),
+                spell=speller(family.tokenizer.backend),
                 end_tokens=family.end_tokens,
                 emit=events.put,
                 stop=stop,
                 started=started,
             )
-            WORKER.submit(self._engine, job)
-            try:
-                while not isinstance(event := events.get(), Done):
-                    yield event
-            finally:
-                # If the caller has gone, the worker may still be reading from `read`.
-                job.cancel()
-                job.finished.wait()
+            WORKER.submit(
+                self._engine, Job(prompt.through_media() if prefill_only else prompt, features, answer)
+            )
+            yield from _relay(answer, events, settings)
 
-        if event.finish == "length":
-            cause = "the end of the context" if room < settings.max_tokens else "its limit"
-            yield Notice(f"The answer was cut off at {cause}, {count(job.max_tokens, 'token')}.")
-        yield event
-        if isinstance(job.error, FrametalkError):
-            raise job.error
-        if job.error:
-            log.debug("A request failed", exc_info=job.error)
-            raise FrametalkError(f"The model could not answer: {gist(job.error)}.") from job.error
+
+class PlainAnswerer:
+    def __init__(self, model: PlainModel, pictures: Pictures) -> None:
+        self.identity = model.identity
+        self.budget = Budget(model.prompter, model.context)
+        self._model = model
+        self._pictures = pictures
+
+    def answer(
+        self, messages: Sequence[Message], settings: AnswerSettings, stop: threading.Event, started: float
+    ) -> Generator[Event, None, None]:
+        model = self._model
+        if not any(message.role == "assistant" for message in messages):
+            cause = "has no adapter in Frametalk, so it runs" if model.is_fallback else "runs"
+            yield Notice(
+                f"This model {cause} through plain transformers. Follow-ups are slower: "
+                "each one reads the whole chat and its files again."
+            )
+
+        pictures: dict[Shown, list[Image.Image]] = {}
+        with closing(PictureReader(self._pictures)) as read:
+            for shown in (shown for message in messages for shown in message.media):
+                times, pictures[shown] = shown.times or (0.0,), []
+                for number, at in enumerate(times, 1):
+                    if stop.is_set():
+                        yield Done(answer="", finish="stopped")
+                        return
+                    yield Progress("Opening", number, len(times), shown.upload.name)
+                    pictures[shown].append(read(shown.upload, at))
+        inputs = model.prompter.inputs(messages, pictures.__getitem__)
+
+        # The budget had only estimates.
+        if (length := inputs["input_ids"].shape[1]) >= model.context:
+            raise FrametalkError(
+                f"This chat needs {length:,} tokens and the model has room for {model.context:,}; "
+                "start a new one, or attach fewer files."
+            )
+        events: SimpleQueue[Event] = SimpleQueue()
+        answer = Answer(
+            settings,
+            max_tokens=min(settings.max_tokens, model.context - length),
+            spell=model.prompter.speller(),
+            end_tokens=model.end_tokens,
+            emit=events.put,
+            stop=stop,
+            started=started,
+        )
+        WORKER.submit(model.generator, Request(inputs, sum(map(len, pictures.values())), answer))
+        pictures.clear()
+        yield from _relay(answer, events, settings)
+
+    def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
+        yield from ()  # there is no cache to fill
+
+
+def _relay(
+    answer: Answer, events: SimpleQueue[Event], settings: AnswerSettings
+) -> Generator[Event, None, None]:
+    """The worker's events, on the caller's thread. When this ends, the worker has let go of the request."""
+    try:
+        while not isinstance(event := events.get(), Done):
+            yield event
+    finally:
+        answer.cancel()
+        answer.finished.wait()
+
+    if event.finish == "length":
+        cause = "the end of the context" if answer.max_tokens < settings.max_tokens else "its limit"
+        yield Notice(f"The answer was cut off at {cause}, {count(answer.max_tokens, 'token')}.")
+    yield event
+    if isinstance(answer.error, FrametalkError):
+        raise answer.error
+    if answer.error:
+        log.debug("A request failed", exc_info=answer.error)
+        raise FrametalkError(f"The model could not answer: {gist(answer.error)}.") from answer.error

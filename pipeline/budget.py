@@ -10,14 +10,14 @@ from pipeline.media.sampling import frame_count
 from pipeline.text import count
 
 if TYPE_CHECKING:
-    from pipeline.families import Family
+    from pipeline.families.base import TokenCosts
 
 MOST_UNITS = 1024  # for one file, before the context is counted
 
 
 @dataclass(frozen=True)
 class Budget:
-    family: "Family"
+    costs: "TokenCosts"
     context: int
 
     @property
@@ -40,14 +40,14 @@ class Budget:
 
         def draft(upload: Upload, limit: int) -> Shown:
             if upload.info.duration is None:
-                return Shown(upload, tiles=self.family.tiles(upload.info, limit))
+                return Shown(upload, tiles=self.costs.tiles(upload.info, limit))
             return Shown(
                 upload, times=(upload.info.duration,) * min(frame_count(upload.info.duration, frames), limit)
             )
 
         wanted = drafts = [draft(upload, MOST_UNITS) for upload in uploads]
         limit = max((len(shown.times) or shown.tiles[0] * shown.tiles[1] + 1 for shown in wanted), default=1)
-        while limit > 1 and sum(map(self.family.media_tokens, drafts)) > self.media_limit:
+        while limit > 1 and sum(map(self.costs.media_tokens, drafts)) > self.media_limit:
             limit -= 1
             drafts = [draft(upload, limit) for upload in uploads]
 
@@ -83,9 +83,9 @@ class Budget:
         return [*system, *(entry.message for entry in kept)], notice
 
     def _measure(self, message: Message) -> "_Measured":
-        text = max(len(self.family.tokenizer.encode(message.text)), len(message.token_ids))
-        media = [self.family.media_tokens(shown) for shown in message.media]
-        return _Measured(message, text + self.family.message_tokens, media)
+        text = max(self.costs.text_tokens(message.text), len(message.token_ids))
+        media = [self.costs.media_tokens(shown) for shown in message.media]
+        return _Measured(message, text + self.costs.message_tokens, media)
 
     def _compact(self, kept: list["_Measured"], reserved: int) -> tuple[list["_Measured"], str]:
         """Down to half the context: old text goes first, then the oldest media. The last message stays."""

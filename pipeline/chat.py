@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pipeline.answerer import EngineAnswerer
 from pipeline.conversation import Message, ModelIdentity, Shown, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Done, Event, Notice, Progress, Showing, Text
@@ -21,6 +21,9 @@ from pipeline.store.chats import Chats, Turn
 from pipeline.store.database import Database
 from pipeline.store.uploads import NotFoundError, Uploads
 from pipeline.text import well_formed
+
+if TYPE_CHECKING:
+    from pipeline.answerer import Answerer
 
 LOCAL_OWNER = "local"
 MAX_FILES = 32  # in one message
@@ -43,7 +46,7 @@ class Chat:
         self._chats = Chats(database)
         self._uploads = Uploads(database, self.settings.home / "uploads", self._media_cache)
         self._pictures = Pictures(self._uploads.path, self._media_cache)
-        self._answerer: EngineAnswerer | None = None
+        self._answerer: Answerer | None = None
         self._loading = threading.Lock()
         self._answering: dict[tuple[str, str], object] = {}  # by owner and chat id
 
@@ -53,14 +56,16 @@ class Chat:
         return self._answerer.identity if self._answerer else None
 
     def load(self, on_progress: Callable[[Progress], None] = lambda progress: None) -> None:
-        """Load the model now, instead of at the first question. The first start also converts it."""
+        """Load the model now, instead of at the first question. A first start may also convert it."""
         with self._loading:
             if self._answerer is None:
                 on_progress(Progress("Starting"))
-                from pipeline.model import load_model  # torch and transformers take seconds to import
+                # They import torch and transformers, which takes seconds.
+                from pipeline.answerer import answerer_for
+                from pipeline.loading import load_model
 
                 model = load_model(self.settings, self._weights_cache, on_progress)
-                self._answerer = EngineAnswerer(model, self._pictures, self._media_cache)
+                self._answerer = answerer_for(model, self._pictures, self._media_cache)
 
     @staticmethod
     def new_id() -> str:
@@ -165,7 +170,7 @@ class Chat:
             self._chats.add_answer(turn_id, done)
         return done
 
-    def _loaded(self) -> EngineAnswerer:
+    def _loaded(self) -> "Answerer":
         self.load()
         assert self._answerer
         return self._answerer

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,12 @@ from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
 from pipeline.errors import FrametalkError, gist, writing
-from pipeline.events import Progress
+from pipeline.events import Progress, Report
 
 CONFIG = "config.json"
 # Repositories also hold the same weights in other formats, often in subfolders.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
+CODE_FILES = ("*.py",)
 
 
 @dataclass(frozen=True)
@@ -27,30 +27,38 @@ class Checkpoint:
     name: str  # a hub id, or an absolute path
     revision: str  # the hub's commit, or a fingerprint of the folder's files
     is_local: bool
+    with_code: bool = False  # the user trusts the Python that comes with it
 
     def config(self) -> dict[str, Any]:
-        """Without fetching the weights."""
-        folder = Path(self.name) if self.is_local else _download(self.name, self.revision, (CONFIG,))
-        return read_config(folder, self.name)
+        return read_config(self.fetch_config(), self.name)
 
-    def fetch(self, report: Callable[[Progress], None]) -> Path:
+    def fetch_config(self) -> Path:
+        """A folder that need not have the weights."""
+        return self._fetch((CONFIG,), lambda progress: None)
+
+    def fetch(self, report: Report) -> Path:
+        return self._fetch(MODEL_FILES, report)
+
+    def _fetch(self, patterns: tuple[str, ...], report: Report) -> Path:
         if self.is_local:
             return Path(self.name)
-        return _download(self.name, self.revision, MODEL_FILES, report)
+        return _download(self.name, self.revision, patterns + CODE_FILES * self.with_code, report)
 
 
-def find_checkpoint(model: str, converted_revision: str | None) -> Checkpoint:
+def find_checkpoint(model: str, converted_revision: str | None, with_code: bool) -> Checkpoint:
     """Asks the hub only for a model that is neither in the hub's own cache nor converted already."""
     folder = Path(model).expanduser()
     if folder.is_dir():
-        return Checkpoint(str(folder.resolve()), _fingerprint(folder), is_local=True)
+        return Checkpoint(str(folder.resolve()), _fingerprint(folder), is_local=True, with_code=with_code)
     try:
         validate_repo_id(model)
     except hub_errors.HFValidationError:
         raise FrametalkError(f"Cannot find the model {model}: it is neither a folder nor a hub id.") from None
     if isinstance(cached := try_to_load_from_cache(model, CONFIG), str):
-        return Checkpoint(model, Path(cached).parent.name, is_local=False)
-    return Checkpoint(model, converted_revision or _download(model, None, (CONFIG,)).name, is_local=False)
+        revision = Path(cached).parent.name
+    else:
+        revision = converted_revision or _download(model, None, (CONFIG,)).name
+    return Checkpoint(model, revision, is_local=False, with_code=with_code)
 
 
 def read_config(folder: Path, name: str) -> dict[str, Any]:
@@ -71,7 +79,7 @@ def _download(
     name: str,
     revision: str | None,
     patterns: tuple[str, ...],
-    report: Callable[[Progress], None] = lambda progress: None,
+    report: Report = lambda progress: None,
 ) -> Path:
     class Reporter(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:

@@ -1,5 +1,6 @@
 """What `Chat` yields. The ways in only render these."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -61,3 +62,4 @@ class Done:
 
 
 Event = Progress | Showing | Text | Notice | Done
+Report = Callable[[Progress], None]

@@ -1,6 +1,6 @@
 """Visual embeddings: computed once, then kept on disk by content."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import safetensors.numpy
@@ -25,6 +25,7 @@ class CachedFeatures:
         cache: MediaCache,
         notify: Callable[[str], None],
     ) -> None:
+        self.batch_size = encoder.batch_size
         self._encoder = encoder
         self._identity = identity
         self._cache = cache
@@ -35,8 +36,13 @@ class CachedFeatures:
         data = self._cache.get(visual.sha256, self._key(visual), SUFFIX)
         return safetensors.numpy.load(data)["embeddings"] if data else None
 
-    def encode(self, visual: Visual) -> np.ndarray:
-        embeddings = self._encoder.encode(visual.pixels())
+    def encode(self, visuals: Sequence[Visual]) -> Sequence[np.ndarray]:
+        encoded = self._encoder.encode([visual.pixels() for visual in visuals])
+        for visual, embeddings in zip(visuals, encoded, strict=True):
+            self._keep(visual, embeddings)
+        return encoded
+
+    def _keep(self, visual: Visual, embeddings: np.ndarray) -> None:
         data = safetensors.numpy.save({"embeddings": embeddings})
         try:
             with writing(f"what was seen of {visual.name} in the cache"):
@@ -45,7 +51,6 @@ class CachedFeatures:
             if not self._notified:
                 self._notified = True
                 self._notify(str(error))
-        return embeddings
 
     def _key(self, visual: Visual) -> str:
         return f"{visual.variant}, {self._identity}, {DECODING_VERSION}"

@@ -22,8 +22,12 @@ class Settings(BaseSettings):
 
     model: str = Field(default=DEFAULT_MODEL, min_length=1, description="A hub id, or a checkpoint's folder.")
     backend: Backend = Field(default="auto", description="What runs the model.")
-    device: str = Field(default="CPU", description="The OpenVINO device that encodes frames, such as GPU.")
-    quantize: Quantize = Field(default="auto", description="The weights' precision; auto is int8.")
+    device: str = Field(default="auto", description="cuda, cuda:1, mps, cpu, or one of OpenVINO's.")
+    quantize: Quantize = Field(
+        default="auto",
+        description="The weights' precision; auto is int8 on OpenVINO, else the best that fits.",
+    )
+    trust_remote_code: bool = Field(default=False, description="Run Python that comes with the checkpoint.")
     frames: int | None = Field(
         default=None,
         ge=1,
@@ -35,8 +39,9 @@ class Settings(BaseSettings):
         default=None, ge=512, description="Tokens that the model sees at once, if fewer than its own limit."
     )
     kv_cache_mb: int = Field(
-        default=512, ge=1, description="Memory for cached prompts; at least one context."
+        default=512, ge=1, description="Memory for cached prompts, except on CUDA; at least one context."
     )
+    gpu_share: float = Field(default=0.9, gt=0, le=1, description="The share of a GPU's free memory to use.")
     media_cache_mb: int = Field(default=2_000, ge=0, description="Disk for encoded frames and thumbnails.")
     weights_cache_mb: int = Field(default=20_000, ge=0, description="Disk for converted models.")
     home: Path = Field(

@@ -1,22 +1,32 @@
 """The one thread that computes, so that the cores are never oversubscribed."""
 
 import threading
+from typing import Any, Protocol, TypeVar
 
-from pipeline.engine.engine import Engine
-from pipeline.engine.job import Job
+RequestT = TypeVar("RequestT", contravariant=True)
+
+
+class Stepper(Protocol[RequestT]):
+    @property
+    def has_work(self) -> bool: ...
+
+    def submit(self, request: RequestT, /) -> None: ...
+
+    def step(self) -> None:
+        """Never raises: a failure belongs to a request."""
 
 
 class Worker:
-    """Steps every engine that has work, in turn. The thread starts with the first job."""
+    """Steps every engine that has work, in turn. The thread starts with the first request."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        self._engines: list[Engine] = []
+        self._engines: list[Stepper[Any]] = []
         self._thread: threading.Thread | None = None
 
-    def submit(self, engine: Engine, job: Job) -> None:
+    def submit(self, engine: Stepper[RequestT], request: RequestT) -> None:
         with self._changed:
-            engine.submit(job)
+            engine.submit(request)
             if engine not in self._engines:
                 self._engines.append(engine)
             if self._thread is None or not self._thread.is_alive():

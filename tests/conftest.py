@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from pipeline import Chat, Settings
-from pipeline.model import load_model
+from pipeline.loading import load_model
 from pipeline.store.caches import open_caches
 from tests.support import checkpoints, scripted
 from tests.support.files import SHARED_MEDIA
@@ -19,6 +19,7 @@ def own_folders(tmp_path, monkeypatch):
     """No test sees the developer's settings, chats or caches."""
     for name in [name for name in os.environ if name.startswith("FRAMETALK_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("FRAMETALK_DEVICE", "cpu")  # tests/gpu has the others
     monkeypatch.setenv("FRAMETALK_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FRAMETALK_CACHE", str(tmp_path / "cache"))
 
@@ -41,7 +42,7 @@ def converted(tmp_path_factory):
 @pytest.fixture(scope="session")
 def load(converted):
     def load(model=checkpoints.REAL_MODEL, **fields):
-        settings = Settings(model=str(model), cache=converted, **fields)
+        settings = Settings(model=str(model), cache=converted, **{"device": "cpu", **fields})
         return load_model(settings, open_caches(settings)[0], lambda progress: None)
 
     return load
@@ -70,7 +71,7 @@ def chat_with(monkeypatch):
     """A Chat on a model that is already loaded. Its KV pool starts out empty."""
 
     def chat_with(model, **fields):
-        monkeypatch.setattr("pipeline.model.load_model", lambda *arguments: model)
+        monkeypatch.setattr("pipeline.loading.load_model", lambda *arguments: model)
         chat = Chat(Settings(**fields))
         chat.load()
         return chat

@@ -19,7 +19,7 @@ def describe_media(info: MediaInfo) -> str:
 
 def describe_model(model: ModelIdentity) -> str:
     weights = "unquantized" if model.quantize == "none" else model.quantize
-    return f"{model.name.rstrip('/').rpartition('/')[2]} · {weights} · {model.device}"
+    return f"{model.name.rstrip('/').rpartition('/')[2]} · {weights} · {model.backend} on {model.device}"
 
 
 def figures(done: Done) -> str:

@@ -22,6 +22,7 @@ class Decoder(Protocol):
 
     block_size: int
     num_blocks: int
+    chunk_tokens: int  # a prompt is read in pieces of this size: enough to be efficient, and soon over
 
     def embed(self, token_ids: Sequence[int]) -> np.ndarray:
         """[tokens, width]"""
@@ -39,5 +40,7 @@ class Decoder(Protocol):
 
 
 class VisionEncoder(Protocol):
-    def encode(self, pixels: np.ndarray) -> np.ndarray:
-        """One unit's pixels, as its family prepared them, to its embeddings: [tokens, width]."""
+    batch_size: int  # the most units in one call
+
+    def encode(self, units: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """Each unit's pixels, as its family prepared them, to its embeddings: [tokens, width]."""

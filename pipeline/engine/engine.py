@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
 import numpy as np
 
@@ -16,15 +17,15 @@ from pipeline.events import Finish, Progress
 # Encoding a unit or prefilling a full chunk takes as long as dozens of tokens. Without these steps in
 # between, running answers would crawl at one token a piece while somebody else's video is watched.
 DECODE_STEPS_AFTER_LONG_WORK = 16
+MAX_RUNNING = 16
 
 
 class Engine:
     """Owns no thread. `submit` may be called from any; `step` from one at a time."""
 
-    def __init__(self, decoder: Decoder, *, chunk_tokens: int = 128, max_running: int = 16) -> None:
+    def __init__(self, decoder: Decoder, *, max_running: int = MAX_RUNNING) -> None:
         self.pool = BlockPool(decoder.num_blocks, decoder.block_size, self._copy_block)
         self._decoder = decoder
-        self._chunk_tokens = chunk_tokens
         self._scheduler: Scheduler[Job] = Scheduler(self.pool, max_running)
         self._arrivals: deque[Job] = deque()
         self._decode_steps_owed = 0
@@ -41,7 +42,7 @@ class Engine:
             with self._failing_alone(job := self._arrivals.popleft()):
                 self._scheduler.add(job)
         for job in list(self._scheduler.requests):
-            if job.is_cancelled:
+            if job.answer.is_cancelled:
                 self._finish(job, "stopped")
         for job in self._scheduler.waiting():
             with self._failing_alone(job):
@@ -75,34 +76,28 @@ class Engine:
                 self._computed(job, 1, row_logits)
 
     def _next_token_row(self, job: Job) -> Row:
-        position = job.prompt.answer_position(len(job.token_ids) - 1)
-        return self._row(job, self._decoder.embed(job.token_ids[-1:]), position)
+        position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
+        return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
 
     def _prefill(self, job: Job) -> None:
-        """Encode the next chunk's first missing unit or, with none missing, run the chunk."""
-        start, end = job.computed, min(job.computed + self._chunk_tokens, job.prompt_length)
+        """Encode the next chunk's first missing units or, with none missing, run the chunk."""
+        start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, job.prompt_length)
         parts = list(job.prompt.between(start, end))
         visuals = [segment for segment, _ in parts if isinstance(segment, Visual)]
         job.embeddings = {visual: job.embeddings[visual] for visual in visuals if visual in job.embeddings}
 
-        for visual in visuals:
-            if visual in job.embeddings:
-                continue
-            if (cached := job.features.cached(visual)) is not None:
-                job.embeddings[visual] = cached
-                job.emit(Progress("Watching", visual.number, visual.count, visual.name))
-                continue
+        if missing := list(islice(self._uncached(job, visuals), job.features.batch_size)):
             if self._claim_long_work():
-                job.emit(Progress("Watching", visual.number, visual.count, visual.name))
-                job.embeddings[visual] = job.features.encode(visual)
-                job.encoded.add((visual.sha256, visual.time))
+                job.answer.emit(_watching(missing[0]))
+                job.embeddings.update(zip(missing, job.features.encode(missing), strict=True))
+                job.encoded.update((visual.sha256, visual.time) for visual in missing)
             return
 
         if end < job.prompt_length:  # the last chunk, which is all of a follow-up, never waits
             if not self._claim_long_work():
                 return
             if not visuals:
-                job.emit(Progress("Reading", start, job.prompt_length))
+                job.answer.emit(Progress("Reading", start, job.prompt_length))
         embeddings = [
             job.embeddings[segment][part]
             if isinstance(segment, Visual)
@@ -113,6 +108,17 @@ class Engine:
         logits = self._decoder.step([row])
         job.prefilled += end - start
         self._computed(job, end - start, logits[0])
+
+    def _uncached(self, job: Job, visuals: Sequence[Visual]) -> Iterator[Visual]:
+        """On its way, it gives the job those that the cache has."""
+        for visual in visuals:
+            if visual in job.embeddings:
+                continue
+            if (cached := job.features.cached(visual)) is None:
+                yield visual
+            else:
+                job.embeddings[visual] = cached
+                job.answer.emit(_watching(visual))
 
     def _claim_long_work(self) -> bool:
         if self._decode_steps_owed and self._scheduler.decoding():
@@ -143,10 +149,14 @@ class Engine:
             self._fail(job, error)
 
     def _fail(self, job: Job, error: Exception) -> None:
-        job.error = error
+        job.answer.error = error
         self._finish(job, "error")
 
     def _finish(self, job: Job, reason: Finish) -> None:
         if job in self._scheduler.requests:
             self._scheduler.remove(job)
         job.finish(reason)
+
+
+def _watching(visual: Visual) -> Progress:
+    return Progress("Watching", visual.number, visual.count, visual.name)

@@ -13,6 +13,7 @@ def family_for(config: dict[str, Any], name: str) -> type[Family]:
     model_type = str(config.get("model_type"))
     if model_type not in FAMILIES:
         raise FrametalkError(
-            f"Cannot run {name}: its model type is {model_type}; supported are: {', '.join(FAMILIES)}."
+            f"Cannot run {name} on this back end: its model type is {model_type}, which has no adapter; "
+            "try --backend plain."
         )
     return FAMILIES[model_type]

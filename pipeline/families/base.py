@@ -20,29 +20,36 @@ ReadPicture = Callable[[Upload, float], Image.Image]
 class ModelParts:
     """transformers' own modules, as a back end needs them."""
 
-    vision: torch.nn.Module  # one unit's pixels to [tokens, width]
-    example_pixels: torch.Tensor
+    vision: torch.nn.Module  # a batch of units' pixels to [units, tokens, width]
+    example_pixels: torch.Tensor  # one unit's
     embeddings: torch.nn.Embedding
     decoder: Any  # a transformers model from embeddings to hidden states
     head: torch.nn.Module  # hidden states to logits
 
 
-class Family(Protocol):
+class TokenCosts(Protocol):
+    """All that a budget has to know."""
+
+    message_tokens: int  # at most what the template adds to a message
+
+    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+        """The rows and columns for an image: no more than `limit` units, if the detail setting allows."""
+
+    def text_tokens(self, text: str) -> int: ...
+
+    def media_tokens(self, shown: Shown) -> int: ...
+
+
+class Family(TokenCosts, Protocol):
     context: int  # tokens
     end_tokens: frozenset[int]
     tokenizer: PromptTokenizer
-    message_tokens: int  # at most what the template adds to a message
 
     def __init__(self, folder: Path, detail: Detail) -> None:
         """`folder` has the checkpoint's config and processor; it need not have the weights."""
 
     @staticmethod
     def parts(model: Any) -> ModelParts: ...
-
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
-        """The rows and columns for an image: no more than `limit` units, if the detail setting allows."""
-
-    def media_tokens(self, shown: Shown) -> int: ...
 
     def layout(self, messages: Sequence[Message], read: ReadPicture) -> Prompt:
         """The prompt for the next answer. It reads no picture; its visual spans do, on demand."""

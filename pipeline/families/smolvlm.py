@@ -30,21 +30,24 @@ class TileEncoder(torch.nn.Module):
         self.tower = model.vision_model
         self.connector = model.connector
 
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:  # [3, edge, edge] -> [tokens, width]
+    def forward(
+        self, pixels: torch.Tensor
+    ) -> torch.Tensor:  # [tiles, 3, edge, edge] -> [tiles, tokens, width]
         embeddings = self.tower.embeddings
-        patches = embeddings.patch_embedding(pixels[None]).flatten(2).transpose(1, 2)
+        patches = embeddings.patch_embedding(pixels).flatten(2).transpose(1, 2)
         hidden = self.tower.encoder(inputs_embeds=patches + embeddings.position_embedding.weight)
-        return self.connector(self.tower.post_layernorm(hidden.last_hidden_state))[0]
+        return self.connector(self.tower.post_layernorm(hidden.last_hidden_state))
 
 
 class SmolVLM:
     message_tokens = 8
 
     def __init__(self, folder: Path, detail: Detail) -> None:
-        self._processor = processor = AutoProcessor.from_pretrained(folder)
+        self._processor = processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
         self._detail = detail
         self._edge: int = processor.image_processor.max_image_size["longest_edge"]
-        self.context: int = AutoConfig.from_pretrained(folder).text_config.max_position_embeddings
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        self.context: int = config.text_config.max_position_embeddings
         self.tokenizer = PromptTokenizer(processor.tokenizer.backend_tokenizer)
         self.end_tokens = frozenset(
             processor.tokenizer.convert_tokens_to_ids(
@@ -82,6 +85,9 @@ class SmolVLM:
         return min(rows, math.ceil(info.height / self._edge)), min(
             columns, math.ceil(info.width / self._edge)
         )
+
+    def text_tokens(self, text: str) -> int:
+        return len(self.tokenizer.encode(text))
 
     def media_tokens(self, shown: Shown) -> int:
         around = self._text_around_units(shown)

@@ -8,8 +8,10 @@ import numpy as np
 from tokenizers import Tokenizer, decoders, models
 
 from pipeline import AnswerSettings, Done
+from pipeline.engine.answer import Answer
 from pipeline.engine.job import Job
 from pipeline.engine.prompt import Prompt, Visual
+from pipeline.engine.text import speller
 
 LETTERS = Tokenizer(models.WordLevel({letter: i for i, letter in enumerate(string.ascii_lowercase)}, "a"))
 LETTERS.decoder = decoders.Fuse()
@@ -35,15 +37,18 @@ def span_values(visual):
 
 
 class Features:
-    def __init__(self):
+    def __init__(self, batch_size=1):
+        self.batch_size = batch_size
         self.encoded = []
+        self.batches = []
 
     def cached(self, visual):
         return self._embeddings(visual) if (visual.sha256, visual.variant) in self.encoded else None
 
-    def encode(self, visual):
-        self.encoded.append((visual.sha256, visual.variant))
-        return self._embeddings(visual)
+    def encode(self, visuals):
+        self.batches.append(len(visuals))
+        self.encoded += [(visual.sha256, visual.variant) for visual in visuals]
+        return [self._embeddings(visual) for visual in visuals]
 
     def _embeddings(self, visual):
         return np.array(span_values(visual), float)[:, None]
@@ -52,16 +57,17 @@ class Features:
 class RecordedJob(Job):
     def __init__(self, segments, max_tokens=8, features=None, ends=False, **settings):
         self.events = []
-        super().__init__(
-            Prompt(segments, np.arange(sum(map(len, segments)))[None]),
+        answer = Answer(
             AnswerSettings(**settings),
             max_tokens=max_tokens,
-            features=features or Features(),
-            tokenizer=LETTERS,
+            spell=speller(LETTERS),
             end_tokens={END} if ends else set(),
             emit=self.events.append,
             stop=threading.Event(),
             started=0,
+        )
+        super().__init__(
+            Prompt(segments, np.arange(sum(map(len, segments)))[None]), features or Features(), answer
         )
         self.ends = ends
 

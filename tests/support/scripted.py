@@ -14,11 +14,12 @@ EMPTY = np.nan
 class ScriptedDecoder:
     """An embedding is one number, which a block stores. `next_token` sees a row's whole history."""
 
-    def __init__(self, next_token, vocabulary, num_blocks=64, block_size=4):
+    def __init__(self, next_token, vocabulary, num_blocks=64, block_size=4, chunk_tokens=128):
         self.next_token = next_token
         self.vocabulary = vocabulary
         self.num_blocks = num_blocks
         self.block_size = block_size
+        self.chunk_tokens = chunk_tokens
         self.blocks = np.full((num_blocks, block_size), EMPTY)
         self.steps = []  # each step's new tokens, by row
         self.seconds_a_step = 0
@@ -49,14 +50,17 @@ class ScriptedDecoder:
 class ScriptedVision:
     """Negative numbers, which no token is, that depend on the pixels."""
 
+    batch_size = 1
+
     def __init__(self):
         self.calls = 0
         self.seconds_a_unit = 0
 
-    def encode(self, pixels):
+    def encode(self, units):
+        (pixels,) = units
         time.sleep(self.seconds_a_unit)
         self.calls += 1
-        return np.full((64, 1), -1.0 - crc32(pixels.tobytes()) % 10**6, np.float32)
+        return [np.full((64, 1), -1.0 - crc32(pixels.tobytes()) % 10**6, np.float32)]
 
 
 def parrot_model(family, context=8192):

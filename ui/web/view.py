@@ -118,7 +118,7 @@ def _shown_state(shown: Shown) -> dict[str, object]:
         seen = count(len(shown.times), "frame")
     else:
         rows, columns = shown.tiles
-        seen = "one tile" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
+        seen = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
     frames = [{"time": time, "label": wording.clock(time)} for time in shown.times]
     return {**file_state(shown.upload), "frames": frames, "seen": seen}
 

@@ -19,21 +19,21 @@ from openvino._offline_transformations import apply_make_stateful_transformation
 from transformers import DynamicCache
 
 from pipeline.backends.openvino import DECODER, EMBEDDINGS, HEAD, VISION
-from pipeline.events import Progress
+from pipeline.events import Progress, Report
 from pipeline.families.base import ModelParts
 
 INT4_SHARE = 0.8  # NNCF leaves the most sensitive rest in int8
 INT4_GROUP = 64  # must divide every projection's input width; 128 does not divide SmolVLM's 960 or 576
 
 
-def convert(parts: ModelParts, folder: Path, quantize: str, report: Callable[[Progress], None]) -> None:
+def convert(parts: ModelParts, folder: Path, quantize: str, report: Report) -> None:
     hidden = torch.zeros(2, parts.decoder.config.hidden_size)
     # int4 is for the decoder's layers, where nearly all of a large model's weights are.
     others = "none" if quantize == "none" else "int8"
     graphs: list[tuple[str, Callable[[], Any], str]] = [
         (
             VISION,
-            lambda: _trace(parts.vision, parts.example_pixels, list(parts.example_pixels.shape)),
+            lambda: _trace(_OneUnit(parts.vision), parts.example_pixels, list(parts.example_pixels.shape)),
             others,
         ),
         (DECODER, lambda: _stateful_decoder(parts.decoder), quantize),
@@ -49,6 +49,15 @@ def convert(parts: ModelParts, folder: Path, quantize: str, report: Callable[[Pr
 
 def _trace(module: torch.nn.Module, example: torch.Tensor, shape: list[int]) -> Any:
     return ov.convert_model(module.eval(), example_input=(example,), input=[ov.PartialShape(shape)])
+
+
+class _OneUnit(torch.nn.Module):
+    def __init__(self, vision: torch.nn.Module) -> None:
+        super().__init__()
+        self.vision = vision
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.vision(pixels[None])[0]
 
 
 class _ExplicitCache(torch.nn.Module):
@@ -72,7 +81,7 @@ class _ExplicitCache(torch.nn.Module):
             inputs_embeds=inputs_embeds,
             attention_mask=attention_mask,
             position_ids=position_ids,
-            past_key_values=cache,
+            cache=cache,
             use_cache=True,
         )
         return output.last_hidden_state, *(

@@ -48,15 +48,19 @@ def _compile(graph: Any, device: str, cpu_options: dict[str, str] | None = None)
 
 
 class OpenVINOVision:
+    batch_size = 1
+
     def __init__(self, folder: Path, device: str) -> None:
         self._request = _compile(_core().read_model(folder / VISION), device).create_infer_request()
 
-    def encode(self, pixels: np.ndarray) -> np.ndarray:
-        return np.asarray(self._request.infer([pixels])[0])
+    def encode(self, units: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [np.asarray(self._request.infer([pixels])[0]) for pixels in units]
 
 
 class OpenVINODecoder:
     """Always on the CPU: its blocks are host arrays, and no other plugin has been seen to update those."""
+
+    chunk_tokens = 128
 
     def __init__(self, folder: Path, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
         with (folder / DECODER).with_suffix(".bin").open("rb") as file:

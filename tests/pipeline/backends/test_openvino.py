@@ -50,7 +50,9 @@ def test_an_unknown_device_is_refused_with_the_known_ones(load):
 
 def test_a_virtual_device_encodes_as_the_cpu_does(load, tiny_checkpoint):
     pixels = np.random.default_rng(0).uniform(-1, 1, (3, 512, 512)).astype(np.float32)
-    auto, cpu = (load(tiny_checkpoint, device=device).vision.encode(pixels) for device in ("auto:cpu", "cpu"))
+    auto, cpu = (
+        load(tiny_checkpoint, device=device).vision.encode([pixels])[0] for device in ("auto:cpu", "cpu")
+    )
     assert np.corrcoef(auto.ravel(), cpu.ravel())[0, 1] > 0.999
 
 

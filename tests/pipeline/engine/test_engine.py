@@ -9,8 +9,8 @@ from tests.support.scripted import ScriptedDecoder
 
 
 def make_engine(num_blocks=64, chunk_tokens=8, **options):
-    decoder = ScriptedDecoder(next_token, VOCABULARY, num_blocks)
-    return Engine(decoder, chunk_tokens=chunk_tokens, **options), decoder
+    decoder = ScriptedDecoder(next_token, VOCABULARY, num_blocks, chunk_tokens=chunk_tokens)
+    return Engine(decoder, **options), decoder
 
 
 def random_prompt(rng, earlier, limit):
@@ -18,7 +18,7 @@ def random_prompt(rng, earlier, limit):
     segments = []
     if earlier and rng.random() < 0.8:
         job = rng.choice(earlier)
-        segments = [*job.prompt.segments, job.token_ids[: rng.randint(0, 6)]]
+        segments = [*job.prompt.segments, job.answer.token_ids[: rng.randint(0, 6)]]
         segments = [s for s in segments[: rng.randint(1, len(segments))] if len(s) and s != [POISON]]
     for _ in range(rng.randint(0, 3)):
         is_visual = rng.random() < 0.4
@@ -50,7 +50,7 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
             engine.submit(job)
         victim = rng.choice(jobs) if jobs and rng.random() < 0.15 else None
         if victim and not victim.done:
-            victim.cancel()
+            victim.answer.cancel()
             cancelled.add(victim)
         engine.step()
         assert not victim or victim.done, "a cancellation takes effect within one step"
@@ -63,9 +63,9 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
             assert job.done.finish == ("stopped" if job in cancelled else "error")
         elif job in cancelled:
             assert job.done.finish == "stopped"
-            assert job.done.token_ids == job.expected()[: len(job.token_ids)]
+            assert job.done.token_ids == job.expected()[: len(job.answer.token_ids)]
         else:
-            assert (job.error, job.done.token_ids) == (None, job.expected())
+            assert (job.answer.error, job.done.token_ids) == (None, job.expected())
     assert len(features.encoded) == len(set(features.encoded))
     assert engine.pool.num_idle == num_blocks
 
@@ -73,7 +73,7 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
 def test_a_follow_up_computes_only_what_is_new():
     engine, _ = make_engine()
     run(engine, first := RecordedJob([[1, 2], span(0), [3, 4, 5]], 4))
-    run(engine, second := RecordedJob([*first.prompt.segments, first.token_ids, [6, 7]]))
+    run(engine, second := RecordedJob([*first.prompt.segments, first.answer.token_ids, [6, 7]]))
     # The first answer's last token was sampled but never fed back.
     assert (second.done.prompt_tokens, second.done.cached_tokens) == (16, 13)
     assert (first.done.frames_encoded, second.done.frames_encoded) == (1, 0)
@@ -95,13 +95,21 @@ def test_answers_are_decoded_together_and_go_on_during_a_long_prefill():
     assert all(decoder.steps[index - 1] == [1, 1] for index in chunks)
 
 
+def test_a_chunks_missing_frames_are_encoded_in_batches():
+    engine, _ = make_engine(chunk_tokens=35)
+    features = Features(batch_size=4)
+    features.encode([span(1)])
+    run(engine, job := RecordedJob([span(number) for number in range(9)], features=features))
+    assert (features.batches[1:], job.done.token_ids) == ([4, 2, 2], job.expected())
+
+
 def test_a_short_question_overtakes_a_long_video():
     engine, _ = make_engine()
     engine.submit(video := RecordedJob([span(number) for number in range(10)]))
     engine.step()
     engine.submit(short := RecordedJob([[1, 2]]))
     engine.step()
-    assert (len(short.token_ids), video.token_ids) == (1, [])
+    assert (len(short.answer.token_ids), video.answer.token_ids) == (1, [])
 
 
 def test_a_short_answer_is_not_held_up_by_somebody_elses_next_frame():
@@ -110,7 +118,7 @@ def test_a_short_answer_is_not_held_up_by_somebody_elses_next_frame():
     engine.submit(RecordedJob([span(number, 8) for number in range(10)], features=features))
     engine.step()
     engine.submit(short := RecordedJob([[1, 2]], 8))
-    while len(short.token_ids) < 7:
+    while len(short.answer.token_ids) < 7:
         engine.step()
     assert (len(features.encoded), decoder.steps) == (1, [[2], *[[1]] * 6])
 
@@ -122,7 +130,7 @@ def test_an_answer_keeps_flowing_between_somebody_elses_frames():
     engine.submit(RecordedJob([span(0), span(1), span(2)], features=features))
     while len(features.encoded) < 3:
         engine.step()
-    assert len(talking.token_ids) >= 2 * DECODE_STEPS_AFTER_LONG_WORK
+    assert len(talking.answer.token_ids) >= 2 * DECODE_STEPS_AFTER_LONG_WORK
 
 
 def test_two_chats_that_arrive_together_share_one_prefill():
@@ -172,5 +180,5 @@ def test_a_frame_that_cannot_be_encoded_fails_its_request_alone():
     broken.encode = lambda visual: 1 / 0
     engine, _ = make_engine()
     run(engine, fine := RecordedJob([[1]]), failing := RecordedJob([span(0)], features=broken))
-    assert isinstance(failing.error, ZeroDivisionError)
+    assert isinstance(failing.answer.error, ZeroDivisionError)
     assert fine.done.token_ids == fine.expected()

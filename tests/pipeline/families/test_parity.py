@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from zlib import crc32
 
 import numpy as np
 import pytest
@@ -19,16 +20,27 @@ from tests.support.reference import Spy, reference_inputs, token_ids
 TOLERANCE = 1e-3  # on any logit; they span about 40
 
 
-@pytest.fixture(scope="module")
-def model(load):
-    model = load(quantize="none", detail="exact")
+@pytest.fixture(scope="module", params=["openvino", "torch"])
+def model(request, load):
+    model = load(backend=request.param, quantize="none", detail="exact")
     return replace(model, decoder=Spy(model.decoder))
 
 
 @pytest.fixture(scope="module")
 def reference():
     model = AutoModelForImageTextToText.from_pretrained(REAL_MODEL, dtype=torch.float32)
-    return AutoProcessor.from_pretrained(REAL_MODEL), model
+    results = {}
+
+    def forward(tokens, pixels, keep):
+        """Each back end asks for the same, and a tile costs seconds."""
+        key = (*tokens, crc32(pixels.numpy().tobytes()))
+        if key not in results:
+            with torch.no_grad():
+                inputs = {"input_ids": torch.tensor([tokens]), "pixel_values": pixels[None]}
+                results[key] = model(**inputs, logits_to_keep=keep).logits[0]
+        return results[key]
+
+    return AutoProcessor.from_pretrained(REAL_MODEL), forward
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +58,7 @@ def chat(chat_with, model, converted):
 
 def difference(chat, model, reference, done, reverse_frames=False):
     """The largest error in the logits of the last answer's tokens, having checked its prompt."""
-    processor, reference_model = reference
+    processor, forward = reference
     history = chat.history()
 
     def read(upload, time):
@@ -61,12 +73,8 @@ def difference(chat, model, reference, done, reverse_frames=False):
     assert token_ids(model.family.layout(messages[:-1], read), processor.image_token_id) == prompt
     assert len(prompt) == done.prompt_tokens
 
-    with torch.no_grad():
-        expected = reference_model(
-            input_ids=torch.tensor([[*prompt, *done.token_ids[:-1]]]),
-            pixel_values=torch.stack(pixels[::-1] if reverse_frames else pixels)[None],
-            logits_to_keep=len(done.token_ids),
-        ).logits[0]
+    pixels = torch.stack(pixels[::-1] if reverse_frames else pixels)
+    expected = forward([*prompt, *done.token_ids[:-1]], pixels, len(done.token_ids))
     return np.abs(np.array(model.decoder.take(done)) - expected.numpy()).max()
 
 

@@ -1,0 +1,203 @@
+"""The torch back end beside `transformers.generate`, on random weights: `python -m benchmarks.gpu`.
+
+Each side has a process of its own, and the same weights and quantization. Run nothing else beside it.
+"""
+
+import argparse
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import torch
+import transformers
+
+from benchmarks import random_model
+from benchmarks.random_model import as_inputs, as_prompt, video, words
+from benchmarks.timing import TokenClock, in_new_process, spread
+from pipeline import AnswerSettings, Done, Event, FrametalkError
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.footprint import PRECISIONS
+from pipeline.backends.torch.load import start
+from pipeline.backends.torch.weights import quantize_rows_alone
+from pipeline.engine.answer import Answer
+from pipeline.engine.engine import Engine
+from pipeline.engine.job import Job
+from pipeline.engine.prompt import Segment
+from pipeline.families.smolvlm import SmolVLM
+
+SHORT_VIDEO, LONG_VIDEO = 8, 32  # frames
+QUESTION_TOKENS = 20
+ANSWER_TOKENS = 64
+CHATS = 16
+POOL_TOKENS = 16384  # room for all those chats
+
+transformers.logging.disable_progress_bar()
+
+
+@dataclass
+class Figures:
+    """Each list has a value for every run. The first run is a warm-up, and is left out of the report."""
+
+    tokens_per_s: list[float] = field(default_factory=list)
+    follow_up_s: list[float] = field(default_factory=list)
+    together_per_s: list[float] = field(default_factory=list)
+    peak_gb: float | None = None  # through loading and one chat about the short video
+    limit_per_s: float = 0  # tokens, if reading the weights were all
+    graphs: bool = False
+
+
+def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) -> Figures:
+    model, blueprint = random_model.load(folder, device, quantize)
+    vision, decoder = start(SmolVLM.parts(model), device, POOL_TOKENS)
+    engine, figures = Engine(decoder), Figures()
+
+    def ask(prompts: Sequence[Sequence[Segment]], tokens: int) -> list[Done]:
+        events: list[Event] = []
+        answers = [
+            Answer(
+                AnswerSettings(),
+                max_tokens=tokens,
+                spell=str,
+                end_tokens=(),
+                emit=events.append,
+                stop=threading.Event(),
+                started=time.perf_counter(),
+            )
+            for _ in prompts
+        ]
+        for prompt, answer in zip(prompts, answers, strict=True):
+            engine.submit(Job(as_prompt(prompt), random_model.Uncached(vision), answer))
+        while engine.has_work:
+            engine.step()
+        if error := next((answer.error for answer in answers if answer.error), None):
+            raise error
+        return [event for event in events if isinstance(event, Done)]
+
+    for run in range(runs + 1):
+        (done,) = ask([[*video(model.config, SHORT_VIDEO, run), words(QUESTION_TOKENS, 0)]], ANSWER_TOKENS)
+        figures.tokens_per_s.append(done.tokens_per_s or 0)
+        figures.peak_gb = figures.peak_gb or _peak_gb(device)
+
+        first = [*video(model.config, LONG_VIDEO, 100 + run), words(QUESTION_TOKENS, 0)]
+        (done,) = ask([first], QUESTION_TOKENS)
+        (done,) = ask([[*first, done.token_ids, words(QUESTION_TOKENS, 1)]], 1)
+        figures.follow_up_s.append(done.ttft_s or 0)
+
+        # Each chat has a video of its own, already watched, as the lone chat's was by its first token.
+        chats = [[*video(model.config, SHORT_VIDEO, 200 + chat), words(1, 0)] for chat in range(CHATS)]
+        ask(chats, 1)
+        started = time.perf_counter()
+        tokens = sum(len(done.token_ids) for done in ask(chats, 2 * ANSWER_TOKENS))
+        figures.together_per_s.append(tokens / (time.perf_counter() - started))
+
+    dtype = devices.precision(device)
+    read = blueprint.footprint.projection_bytes(quantize, dtype) + model.lm_head.weight.nbytes
+    figures.limit_per_s, figures.graphs = _bandwidth(device) / read, decoder.uses_graphs
+    return figures
+
+
+def run_transformers(folder: Path, device: torch.device, quantize: str, runs: int) -> Figures:
+    model, _ = random_model.load(folder, device, quantize)
+    quantize_rows_alone(model)
+    figures = Figures()
+
+    def ask(prompt: Sequence[Segment], tokens: int) -> list[float]:
+        """When each token came. Preparing the pixels is not counted, although each turn repeats it."""
+        inputs, clock = as_inputs(prompt), TokenClock()
+        started = time.perf_counter()
+        inputs = inputs.to(device, devices.precision(device))
+        model.generate(**inputs, max_new_tokens=tokens, eos_token_id=None, use_cache=True, streamer=clock)
+        return [at - started for at in clock.times[1:]]
+
+    for run in range(runs + 1):
+        times = ask([*video(model.config, SHORT_VIDEO, run), words(QUESTION_TOKENS, 0)], ANSWER_TOKENS)
+        figures.tokens_per_s.append((len(times) - 1) / (times[-1] - times[0]))
+        figures.peak_gb = figures.peak_gb or _peak_gb(device)
+        figures.follow_up_s += ask(
+            [*video(model.config, LONG_VIDEO, 100 + run), words(3 * QUESTION_TOKENS, 0)], 1
+        )
+    return figures
+
+
+def _peak_gb(device: torch.device) -> float | None:
+    return torch.cuda.max_memory_reserved(device) / 1e9 if device.type == "cuda" else None
+
+
+def _bandwidth(device: torch.device) -> float:
+    """Bytes a second, read and written, of a large copy."""
+    source = torch.ones(2**28, dtype=torch.uint8, device=device)
+    target, copies = source.clone(), 20
+    target[0].item()  # waits for the device
+    started = time.perf_counter()
+    for _ in range(copies):
+        target.copy_(source)
+    target[0].item()
+    return 2 * copies * source.nbytes / (time.perf_counter() - started)
+
+
+def report(quantize: str, ours: Figures, theirs: Figures) -> None:
+    rate, their_rate, together = ours.tokens_per_s[1:], theirs.tokens_per_s[1:], ours.together_per_s[1:]
+    wait, their_wait = ours.follow_up_s[1:], theirs.follow_up_s[1:]
+    peak, their_peak = (f"{side.peak_gb:.1f}" if side.peak_gb else "not measured" for side in (ours, theirs))
+    rows = [
+        ("Decoding, tokens/s", spread(rate), spread(their_rate), f"{median(rate) / median(their_rate):.2f}x"),
+        (
+            "Share of the bandwidth limit",
+            *(f"{median(r) / ours.limit_per_s:.0%}" for r in (rate, their_rate)),
+            "",
+        ),
+        (
+            f"Follow-up first token, {LONG_VIDEO} frames, s",
+            spread(wait),
+            spread(their_wait),
+            f"{median(their_wait) / median(wait):.1f}x",
+        ),
+        (
+            f"{CHATS} chats, tokens/s",
+            spread(together),
+            "",
+            f"{median(together) / median(rate):.1f}x one chat",
+        ),
+        (f"Peak memory, {SHORT_VIDEO} frames, GB", peak, their_peak, ""),
+    ]
+    print(
+        f"\n| {quantize}, CUDA graphs {'on' if ours.graphs else 'off'} | Frametalk | transformers | Ratio |"
+    )
+    print("|---|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows), sep="\n", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--size", choices=random_model.SIZES, default="7B")
+    parser.add_argument("--quantize", choices=PRECISIONS, nargs="+", default=PRECISIONS[::-1])
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    try:
+        device = devices.find(options.device)
+    except FrametalkError as error:
+        parser.error(str(error))
+
+    print(
+        f"{options.size}, random weights, {devices.describe(device)}; median (range) of {options.runs} runs"
+    )
+    with tempfile.TemporaryDirectory() as name:
+        # Made on the host where the card could not hold it unquantized.
+        maker = device if devices.free_bytes(device) > 18e9 else torch.device("cpu")
+        folder = in_new_process(random_model.save, Path(name), options.size, maker)
+        for quantize in options.quantize:
+            arguments = folder, device, quantize, options.runs
+            try:
+                sides = [in_new_process(side, *arguments) for side in (run_frametalk, run_transformers)]
+            except (FrametalkError, torch.OutOfMemoryError) as error:
+                print(f"\n{quantize}: not measured. {error}")
+            else:
+                report(quantize, *sides)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""What the benchmarks share."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def spread(values: Sequence[float]) -> str:
+    three = statistics.median(values), min(values), max(values)
+    return "{} ({} to {})".format(*(f"{value:.3g}" if value < 100 else round(value) for value in three))
+
+
+class TokenClock:
+    """A streamer for `generate`, which hands it the prompt and then each token."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def put(self, tokens: object) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        pass

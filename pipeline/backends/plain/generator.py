@@ -1,0 +1,96 @@
+"""`generate`, streamed and stoppable, one request at a time."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from pipeline.backends.torch import devices
+from pipeline.engine.answer import Answer
+from pipeline.events import Finish, Progress
+
+ADVICE = "ask with fewer files, or start with fewer --frames or a smaller --context"
+# Tokens are drawn by Frametalk's own sampler, so that settings and seeds mean the same on every back end.
+# These undo what a checkpoint's generation config might add to that.
+RAW_LOGITS = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    inputs: Any  # what the processor returned
+    pictures: int
+    answer: Answer
+
+    def finish(self, reason: Finish) -> None:
+        tokens = self.inputs["input_ids"].shape[1]
+        self.answer.finish(reason, prompt_tokens=tokens, computed=tokens, frames_encoded=self.pictures)
+
+
+class _Ended(Exception):
+    """Leaves `generate` from inside, wherever it is."""
+
+    def __init__(self, reason: Finish) -> None:
+        self.reason = reason
+
+
+class Generator:
+    """To the worker it is an engine whose step is one whole answer."""
+
+    def __init__(self, model: Any, device: torch.device) -> None:
+        self._model = model
+        self._device = device
+        self._requests: deque[Request] = deque()  # the first is the one being answered
+        # Before every layer, since on a CPU the first token can be half a minute away.
+        for stack in model.modules():
+            if isinstance(stack, torch.nn.ModuleList):
+                for layer in stack:
+                    layer.register_forward_pre_hook(lambda *arguments: self._heed_stops())
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._requests)
+
+    def submit(self, request: Request) -> None:
+        if self._requests:
+            request.answer.emit(Progress("Waiting for another answer"))
+        self._requests.append(request)
+
+    def step(self) -> None:
+        request = self._requests[0]
+        request.answer.emit(Progress("Reading"))
+        reason: Finish = "end"
+        try:
+            with devices.advising(self._device, ADVICE):
+                self._generate(request)
+        except _Ended as ended:
+            reason = ended.reason
+        except Exception as error:
+            request.answer.error, reason = error, "error"
+        self._requests.popleft()
+        request.finish(reason)
+
+    def _generate(self, request: Request) -> None:
+        def take_token(token_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            if reason := request.answer.advance(logits[0].float().cpu().numpy()):
+                raise _Ended(reason)
+            only_that_one = torch.full_like(logits, -torch.inf)
+            only_that_one[0, request.answer.token_ids[-1]] = 0
+            return only_that_one
+
+        self._model.generate(
+            **request.inputs.to(self._device, devices.precision(self._device)),
+            max_new_tokens=request.answer.max_tokens,
+            logits_processor=[take_token],
+            use_cache=True,
+            **RAW_LOGITS,
+        )
+
+    def _heed_stops(self) -> None:
+        running, *waiting = self._requests.copy()
+        for request in waiting:
+            if request.answer.is_cancelled:
+                self._requests.remove(request)
+                request.finish("stopped")
+        if running.answer.is_cancelled:
+            raise _Ended("stopped")

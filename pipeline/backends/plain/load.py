@@ -1,0 +1,36 @@
+"""A checkpoint to a model that answers through `generate`."""
+
+from transformers import AutoProcessor
+
+from pipeline.backends.plain.generator import Generator
+from pipeline.backends.plain.model import PlainModel
+from pipeline.backends.plain.prompter import Prompter
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.load import plan_pool
+from pipeline.backends.torch.weights import Blueprint
+from pipeline.checkpoint import Checkpoint
+from pipeline.events import Progress, Report
+from pipeline.settings import Settings
+
+
+def load_plain(checkpoint: Checkpoint, settings: Settings, report: Report) -> PlainModel:
+    device = devices.find(settings.device)
+    blueprint = Blueprint(checkpoint)
+    identity = blueprint.identify(settings, "plain", device)
+    context, _ = plan_pool(blueprint.footprint, identity.quantize, blueprint.context, settings, device)
+
+    folder = checkpoint.fetch(report)
+    report(Progress("Loading the model"))
+    processor = AutoProcessor.from_pretrained(folder, trust_remote_code=checkpoint.with_code)
+    prompter = Prompter(processor, checkpoint.name)
+    model = blueprint.load(folder, device, identity.quantize)
+    ends = model.generation_config.eos_token_id
+    end_tokens = {processor.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+    return PlainModel(
+        identity,
+        prompter,
+        Generator(model, device),
+        context,
+        frozenset(end_tokens),
+        is_fallback=settings.backend == "auto",
+    )

@@ -1,0 +1,1 @@
+"""PyTorch on CUDA, Apple's MPS or the CPU, with bitsandbytes for quantization."""

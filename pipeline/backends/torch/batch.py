@@ -1,0 +1,50 @@
+"""One step's rows as rectangular tensors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pipeline.backends.contracts import Row
+
+BLOCK_SIZE = 32
+
+
+class Shape(NamedTuple):
+    rows: int
+    tokens: int  # new ones, a row
+    blocks: int  # a row
+
+    @classmethod
+    def of(cls, rows: Sequence[Row]) -> "Shape":
+        longest = max(row.past + len(row.embeddings) for row in rows)
+        return cls(len(rows), max(len(row.embeddings) for row in rows), -(-longest // BLOCK_SIZE))
+
+
+class Batch(NamedTuple):
+    """Short rows are padded on the left, so that every row's last token is in the last column."""
+
+    embeddings: torch.Tensor  # [rows, tokens, width]
+    positions: torch.Tensor  # [axes, rows, tokens]
+    tables: torch.Tensor  # [rows, blocks]
+    pasts: torch.Tensor  # [rows, 1]
+    lengths: torch.Tensor  # [rows, 1], the new tokens included
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], shape: Shape, spare_block: int) -> "Batch":
+        """On the host. A row of padding is one token in the spare block, which no sequence owns."""
+        embeddings = np.zeros((shape.rows, shape.tokens, rows[0].embeddings.shape[1]), np.float32)
+        positions = np.zeros((len(rows[0].positions), shape.rows, shape.tokens), np.int64)
+        tables = np.full((shape.rows, shape.blocks), spare_block, np.int64)
+        pasts, lengths = np.zeros((shape.rows, 1), np.int64), np.ones((shape.rows, 1), np.int64)
+        for index, row in enumerate(rows):
+            count, blocks = len(row.embeddings), row.blocks[: shape.blocks]
+            embeddings[index, -count:] = row.embeddings
+            positions[:, index, -count:] = row.positions
+            tables[index, : len(blocks)] = blocks
+            pasts[index], lengths[index] = row.past, row.past + count
+        return cls(*map(torch.from_numpy, (embeddings, positions, tables, pasts, lengths)))
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device) for tensor in self))

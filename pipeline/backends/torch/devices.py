@@ -1,0 +1,80 @@
+"""Which device, in which precision, and how much memory it has left."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import torch
+
+from pipeline.errors import FrametalkError
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+# Only CUDA has an exception class for it. The last is Apple's, for one tensor that is too large.
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Invalid buffer size")
+
+
+def available() -> list[str]:
+    """The best first."""
+    gpus = (
+        [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    )
+    return [*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"]
+
+
+def asks_for_gpu(name: str) -> bool:
+    return (available()[0] if name == "auto" else name.lower()).startswith(("cuda", "mps"))
+
+
+def find(name: str) -> torch.device:
+    known = available()
+    wanted = {"auto": known[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
+    if wanted not in known:
+        raise FrametalkError(f"There is no device {name}; PyTorch finds {', '.join(known)}.")
+    return torch.device(wanted)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return "Apple GPU" if device.type == "mps" else "CPU"
+
+
+def precision(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            return (
+                torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+            )
+    return torch.bfloat16 if device.type == "mps" else torch.float32
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(device)[0]
+    free = psutil.virtual_memory().available
+    if device.type == "mps":
+        return min(free, torch.mps.recommended_max_memory() - torch.mps.driver_allocated_memory())
+    with suppress(OSError, ValueError):  # no container, or one without a limit
+        free = min(free, int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
+    return int(free)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, RuntimeError) and any(words in str(error) for words in OUT_OF_MEMORY)
+
+
+@contextmanager
+def advising(device: torch.device, advice: str) -> Iterator[None]:
+    """Turn running out of memory into a sentence, and give back what the failed call was holding."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        traceback.clear_frames(error.__traceback__)
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+        raise FrametalkError(f"The {describe(device)} ran out of memory; {advice}.") from error

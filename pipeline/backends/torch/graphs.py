@@ -1,0 +1,100 @@
+"""Small steps as CUDA graphs. They are a thousand tiny kernels, which take longer to launch than to run."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.batch import Batch, Shape
+from pipeline.errors import gist
+
+log = logging.getLogger(__name__)
+
+MOST_TOKENS = 64  # in a captured step: every decode step, and the prefill of a usual follow-up
+FEWEST_BLOCKS = 16
+
+Step = Callable[[], torch.Tensor]
+# Runs a step, and returns a function that repeats its kernels on the same memory, without its Python.
+Recorder = Callable[[Step], Step]
+
+
+class CapturedSteps:
+    """A graph for each shape, captured at first use. After a failed capture every step runs eagerly."""
+
+    def __init__(
+        self, forward: Callable[[Batch], torch.Tensor], device: torch.device, record: Recorder | None
+    ) -> None:
+        self._forward = forward
+        self._device = device
+        self._record = record
+        self._graphs: dict[Shape, tuple[Batch, Step]] = {}
+
+    @property
+    def enabled(self) -> bool:
+        return self._record is not None
+
+    def padded(self, shape: Shape) -> Shape:
+        """Rounded up to one of a few shapes, if it is to be captured."""
+        rows, tokens, blocks = (1 << (size - 1).bit_length() for size in shape)
+        rounded = Shape(rows, 1 if tokens == 1 else max(tokens, MOST_TOKENS // 2), max(blocks, FEWEST_BLOCKS))
+        return rounded if self._captures(rounded) else shape
+
+    def run(self, batch: Batch, shape: Shape) -> torch.Tensor:
+        """The result is valid until the next call."""
+        if self._captures(shape) and shape not in self._graphs:
+            self._capture(batch.to(self._device), shape)
+        if shape not in self._graphs:
+            return self._forward(batch.to(self._device))
+        inputs, replay = self._graphs[shape]
+        for fixed, new in zip(inputs, batch, strict=True):
+            fixed.copy_(new)
+        return replay()
+
+    def _captures(self, shape: Shape) -> bool:
+        return self.enabled and shape.rows * shape.tokens <= MOST_TOKENS
+
+    def _capture(self, inputs: Batch, shape: Shape) -> None:
+        assert self._record
+        try:
+            self._graphs[shape] = inputs, self._record(partial(self._forward, inputs))
+        except Exception as error:
+            if devices.is_out_of_memory(error):
+                raise
+            log.warning("A CUDA graph could not be captured, so answers will be slower: %s.", gist(error))
+            self._record = None
+            self._graphs.clear()
+
+
+class CudaRecorder:
+    """Its graphs share their memory, since only one runs at a time."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._stream = torch.cuda.Stream(device)
+        self._memory = torch.cuda.graph_pool_handle()
+
+    def __call__(self, step: Step) -> Step:
+        graph = torch.cuda.CUDAGraph()
+        torch.cuda.synchronize(self._stream.device)
+        # Entered here as well, because a capture that fails does not restore the stream.
+        with torch.cuda.stream(self._stream):
+            step()  # libraries set themselves up at first use, which cannot be captured
+            # A step that waits for the GPU would abort the capture half-way. This finds it beforehand.
+            with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+                torch.cuda.set_sync_debug_mode("error")
+            try:
+                step()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
+                torch.cuda.synchronize()
+            with torch.cuda.graph(graph, self._memory, self._stream, capture_error_mode="thread_local"):
+                output = step()
+
+        def replay() -> torch.Tensor:
+            with torch.cuda.device(self._stream.device):
+                graph.replay()
+            return output
+
+        return replay

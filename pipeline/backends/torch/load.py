@@ -1,0 +1,51 @@
+"""A checkpoint to a model on PyTorch."""
+
+import torch
+
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.footprint import USUAL_CONTEXT, WORKSPACE_BYTES, Footprint
+from pipeline.backends.torch.graphs import CudaRecorder
+from pipeline.backends.torch.runtime import ADVICE, TorchDecoder, TorchVision
+from pipeline.backends.torch.weights import Blueprint
+from pipeline.checkpoint import Checkpoint
+from pipeline.engine.engine import MAX_RUNNING
+from pipeline.events import Progress, Report
+from pipeline.families import family_for
+from pipeline.families.base import ModelParts
+from pipeline.model import Model
+from pipeline.settings import Settings
+
+
+def load_torch(checkpoint: Checkpoint, settings: Settings, report: Report) -> Model:
+    device = devices.find(settings.device)
+    family_class = family_for(checkpoint.config(), checkpoint.name)
+    blueprint = Blueprint(checkpoint)
+    identity = blueprint.identify(settings, "torch", device)
+    context, tokens = plan_pool(blueprint.footprint, identity.quantize, blueprint.context, settings, device)
+
+    folder = checkpoint.fetch(report)
+    report(Progress("Loading the model"))
+    family = family_class(folder, settings.detail)
+    parts = family.parts(blueprint.load(folder, device, identity.quantize, attention="sdpa"))
+    return Model(identity, family, *start(parts, device, tokens), context)
+
+
+def start(parts: ModelParts, device: torch.device, tokens: int) -> tuple[TorchVision, TorchDecoder]:
+    with devices.advising(device, ADVICE):
+        record = CudaRecorder(device) if device.type == "cuda" else None
+        return TorchVision(parts, device), TorchDecoder(parts, device, tokens, record)
+
+
+def plan_pool(
+    footprint: Footprint, quantize: str, own_context: int, settings: Settings, device: torch.device
+) -> tuple[int, int]:
+    """The context, and the tokens that the KV pool holds. Call it before the weights take their memory."""
+    dtype = devices.precision(device)
+    token_bytes = footprint.kv_per_token * dtype.itemsize
+    room = devices.free_bytes(device) * (1 if device.type == "cpu" else settings.gpu_share)
+    fitting = int(room - footprint.weight_bytes(quantize, dtype) - WORKSPACE_BYTES) // token_bytes
+    # In whole steps, so that a little less free memory does not move where a saved chat was compacted.
+    context = min(settings.context or max(fitting // USUAL_CONTEXT, 1) * USUAL_CONTEXT, own_context)
+    # Memory that is shared with the rest of the machine is not ours to fill.
+    wanted = MAX_RUNNING * context if device.type == "cuda" else settings.kv_cache_mb * 10**6 // token_bytes
+    return context, max(context, min(wanted, fitting))

@@ -1,0 +1,113 @@
+"""The Vision encoder and the Decoder on PyTorch."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from pipeline.backends.contracts import Row
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.attention import ATTENTION, PagedCache
+from pipeline.backends.torch.batch import BLOCK_SIZE, Batch, Shape
+from pipeline.backends.torch.footprint import USUAL_CONTEXT
+from pipeline.backends.torch.graphs import FEWEST_BLOCKS, MOST_TOKENS, CapturedSteps, Recorder
+from pipeline.backends.torch.weights import kv_shape, quantize_rows_alone
+from pipeline.families.base import ModelParts
+
+ADVICE = "ask with fewer files, or start with fewer --frames, a smaller --context or a smaller --gpu-share"
+# Not cuDNN's, which builds a plan for each new shape.
+KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+
+
+class TorchVision:
+    def __init__(self, parts: ModelParts, device: torch.device) -> None:
+        # A CPU gains nothing from a batch, and Stop would have to wait for all of it.
+        self.batch_size = 1 if device.type == "cpu" else 16
+        self._module = parts.vision
+        self._device = device
+        self._dtype = parts.embeddings.weight.dtype
+
+    @torch.no_grad()
+    def encode(self, units: Sequence[np.ndarray]) -> list[np.ndarray]:
+        embeddings: list[np.ndarray] = []
+        with devices.advising(self._device, ADVICE), sdpa_kernel(KERNELS):
+            for _, alike in groupby(units, key=np.shape):
+                pixels = torch.from_numpy(np.stack(list(alike))).to(self._device, self._dtype)
+                embeddings += list(self._module(pixels).float().cpu().numpy())
+        return embeddings
+
+
+class TorchDecoder:
+    """Takes the modules over: afterwards they no longer work in `generate`."""
+
+    block_size = BLOCK_SIZE
+
+    def __init__(self, parts: ModelParts, device: torch.device, tokens: int, record: Recorder | None) -> None:
+        self.num_blocks = -(-tokens // BLOCK_SIZE)
+        self.chunk_tokens = 128 if device.type == "cpu" else 1024
+        self._device = device
+        self._decoder, self._head = parts.decoder, parts.head
+        self._decoder.set_attn_implementation(ATTENTION)
+        quantize_rows_alone(self._decoder)
+
+        # The engine takes embeddings on the host. The weight is replaced, not moved: the head may share it.
+        self._embeddings = parts.embeddings
+        self._embeddings.weight = torch.nn.Parameter(self._embeddings.weight.cpu(), requires_grad=False)
+        self._embeddings.cpu()
+
+        layers, heads, width = kv_shape(self._decoder.config)
+        self._pool = torch.empty(
+            (layers, 2, self.num_blocks + 1, BLOCK_SIZE, heads, width),
+            dtype=self._embeddings.weight.dtype,
+            device=device,
+        )
+        self._steps = CapturedSteps(self._forward, device, record)
+        self._warm_up()
+
+    @property
+    def uses_graphs(self) -> bool:
+        return self._steps.enabled
+
+    def _warm_up(self) -> None:
+        """Capture one chat's shapes now, so that its first questions do not wait for that."""
+        row = Row(self.embed([0]), np.zeros((1, 1), np.int64), blocks=[self.num_blocks], past=0)
+        self.step([row])
+        blocks = FEWEST_BLOCKS
+        while self.uses_graphs and blocks <= min(self.num_blocks, USUAL_CONTEXT // BLOCK_SIZE):
+            for tokens in (1, MOST_TOKENS // 2, MOST_TOKENS):
+                self._run([row], Shape(1, tokens, blocks))
+            blocks *= 2
+
+    @torch.no_grad()
+    def embed(self, token_ids: Sequence[int]) -> np.ndarray:
+        return np.asarray(self._embeddings(torch.tensor(token_ids)).float().numpy())
+
+    def step(self, rows: Sequence[Row]) -> np.ndarray:
+        return self._run(rows, self._steps.padded(Shape.of(rows)))
+
+    @torch.no_grad()
+    def _run(self, rows: Sequence[Row], shape: Shape) -> np.ndarray:
+        with devices.advising(self._device, ADVICE):
+            logits = self._steps.run(Batch.of(rows, shape, spare_block=self.num_blocks), shape)
+            return logits[: len(rows)].to("cpu", copy=True).numpy()
+
+    def _forward(self, batch: Batch) -> torch.Tensor:
+        cache = PagedCache(self._pool, batch)
+        with sdpa_kernel(KERNELS):
+            hidden = self._decoder(
+                inputs_embeds=batch.embeddings.to(self._pool.dtype),
+                position_ids=batch.positions.squeeze(0),  # transformers gives a single axis no dimension
+                cache=cache,
+                use_cache=True,
+                paged=cache,
+            ).last_hidden_state
+        return self._head(hidden[:, -1]).float()
+
+    def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
+        # As bytes, since NumPy has no bfloat16.
+        return {"kv": self._pool[:, :, list(blocks)].cpu().view(torch.uint8).numpy()}
+
+    def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None:
+        self._pool[:, :, list(blocks)] = torch.tensor(saved["kv"]).view(self._pool.dtype).to(self._device)

@@ -1,0 +1,55 @@
+"""From settings to a loaded model: which back end runs it. Each is imported only when it is chosen."""
+
+import transformers
+
+from pipeline.backends.plain.model import PlainModel
+from pipeline.backends.torch import devices
+from pipeline.checkpoint import Checkpoint, find_checkpoint
+from pipeline.errors import FrametalkError, gist
+from pipeline.events import Report
+from pipeline.families import FAMILIES
+from pipeline.model import Model
+from pipeline.settings import Backend, Settings
+from pipeline.store.weights_cache import WeightsCache
+
+
+def load_model(settings: Settings, weights: WeightsCache, report: Report) -> Model | PlainModel:
+    if settings.backend == "neuron":
+        raise FrametalkError("The neuron back end is not available yet; use openvino or torch.")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    converted = [entry.label for entry in weights.entries()]
+    revisions = (label["revision"] for label in converted if label["name"] == settings.model)
+    checkpoint = find_checkpoint(settings.model, next(revisions, None), settings.trust_remote_code)
+    is_converted = any(label["revision"] == checkpoint.revision for label in converted)
+
+    try:
+        match choose_backend(settings, checkpoint, is_converted):
+            case "openvino":
+                from pipeline.backends.openvino.load import load_openvino
+
+                return load_openvino(checkpoint, settings, weights, report)
+            case "torch":
+                from pipeline.backends.torch.load import load_torch
+
+                return load_torch(checkpoint, settings, report)
+            case _:
+                from pipeline.backends.plain.load import load_plain
+
+                return load_plain(checkpoint, settings, report)
+    except FrametalkError:
+        raise
+    except Exception as error:
+        raise FrametalkError(f"Cannot load {settings.model}: {gist(error)}.") from error
+
+
+def choose_backend(settings: Settings, checkpoint: Checkpoint, is_converted: bool) -> Backend:
+    if settings.backend != "auto":
+        return settings.backend
+    on_gpu = devices.asks_for_gpu(settings.device)
+    if is_converted and not on_gpu and not settings.trust_remote_code:
+        return "openvino"  # without reading the config, which could need the network
+    config = checkpoint.config()
+    if str(config.get("model_type")) not in FAMILIES or (checkpoint.with_code and "auto_map" in config):
+        return "plain"
+    return "torch" if on_gpu or config.get("quantization_config") else "openvino"

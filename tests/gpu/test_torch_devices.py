@@ -1,0 +1,180 @@
+"""The torch back end on every device that this machine has. It downloads nothing.
+
+The CPU always takes part, with a stand-in for CUDA graphs, so that CI runs these tests' code too.
+"""
+
+import logging
+import threading
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks import random_model
+from benchmarks.random_model import Uncached, as_inputs, as_prompt, video, words
+from pipeline import AnswerSettings, FrametalkError
+from pipeline.backends.contracts import Row
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.graphs import CudaRecorder
+from pipeline.backends.torch.runtime import TorchDecoder, TorchVision
+from pipeline.backends.torch.weights import quantize_rows_alone
+from pipeline.engine.answer import Answer
+from pipeline.engine.engine import Engine
+from pipeline.engine.job import Job
+from pipeline.families.smolvlm import SmolVLM
+from tests.support import replay
+from tests.support.decoder_contract import TOKENS, DecoderContract, distance, logits, row
+
+WINDOW = 48
+
+
+@pytest.fixture(scope="module", params=["cpu", "cuda", "mps"])
+def device(request):
+    if not any(name.startswith(request.param) for name in devices.available()):
+        pytest.skip(f"needs {request.param}")
+    return devices.find(request.param)
+
+
+@pytest.fixture(scope="module")
+def load(device, tmp_path_factory):
+    @cache
+    def folder(window):
+        return random_model.save(tmp_path_factory.mktemp("random"), "tiny", torch.device("cpu"), window)
+
+    def load(quantize="none", window=None):
+        model, _ = random_model.load(folder(window), device, quantize)
+        quantize_rows_alone(model)
+        return model
+
+    return load
+
+
+def recorder(device):
+    return CudaRecorder(device) if device.type == "cuda" else replay.record if device.type == "cpu" else None
+
+
+def decoder_of(model, device, record):
+    return TorchDecoder(SmolVLM.parts(model), device, tokens=1024, record=record)
+
+
+def tolerance_of(device, quantize):
+    return 1e-4 if (device.type, quantize) == ("cpu", "none") else 0.08 if quantize == "int8" else 0.05
+
+
+def submit(engine, vision, segments, tokens=6):
+    answer = Answer(
+        AnswerSettings(),
+        max_tokens=tokens,
+        spell=str,
+        end_tokens=(),
+        emit=lambda event: None,
+        stop=threading.Event(),
+        started=0,
+    )
+    engine.submit(Job(as_prompt(segments), Uncached(vision), answer))
+    return answer
+
+
+def finish(engine):
+    while engine.has_work:
+        engine.step()
+
+
+@pytest.fixture(scope="module", params=["none", "int8", "int4"])
+def quantize(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def decoder(load, device, quantize):
+    return decoder_of(load(quantize), device, recorder(device))
+
+
+class TestCapturedSteps(DecoderContract):
+    @pytest.fixture
+    def tolerance(self, device, quantize):
+        return tolerance_of(device, quantize)
+
+    def test_every_shape_was_captured(self, decoder, device):
+        logits(decoder, TOKENS[:3], [0])
+        assert decoder.uses_graphs == (device.type != "mps")
+
+    def test_frames_and_text_give_the_logits_of_transformers(
+        self, load, decoder, device, quantize, tolerance
+    ):
+        model = load(quantize)
+        prompt = [*video(model.config, 3, seed=0), words(5, 0)]
+        with torch.no_grad():
+            expected = model(**as_inputs(prompt).to(device, model.dtype)).logits[0, -1].float().cpu().numpy()
+        frames = iter(TorchVision(SmolVLM.parts(model), device).encode([v.pixels() for v in prompt[1::2]]))
+        parts = [decoder.embed(segment) if isinstance(segment, list) else next(frames) for segment in prompt]
+        whole = np.concatenate(parts)
+        for past, end in [(0, 250), (250, len(whole) - 1), (len(whole) - 1, len(whole))]:
+            chunk = Row(whole[past:end], np.arange(past, end)[None], range(10), past)
+            (last,) = decoder.step([chunk])
+        assert distance(last, expected) < tolerance
+
+    def test_a_request_that_overflowed_leaves_no_trace_in_its_blocks(self, decoder):
+        expected = logits(decoder, TOKENS[:5], [0])
+        overflowed = row(decoder, TOKENS[:30], [0])
+        overflowed.embeddings[:] = np.nan
+        decoder.step([overflowed])
+        np.testing.assert_array_equal(logits(decoder, TOKENS[:5], [0]), expected)
+
+
+def test_a_sliding_window_is_kept(load, device):
+    with torch.no_grad():
+        inputs = torch.tensor([TOKENS], device=device)
+        windowed, whole = (
+            load(window=w)(input_ids=inputs).logits[0, -1].float().cpu() for w in (WINDOW, None)
+        )
+    decoder = decoder_of(load(window=WINDOW), device, recorder(device))
+    logits(decoder, TOKENS[:99], [0, 1, 2, 3])
+    last = logits(decoder, TOKENS, [0, 1, 2, 3], past=99)
+    assert distance(last, windowed.numpy()) < tolerance_of(device, "none") < distance(last, whole.numpy()) / 4
+
+
+def test_a_step_that_cannot_be_captured_runs_eagerly_with_one_warning(load, device, caplog):
+    if not recorder(device):
+        pytest.skip("needs a device with graphs")
+    model = load()
+    model.lm_head.register_forward_pre_hook(lambda module, inputs: inputs if inputs[0].sum().item() else None)
+    with caplog.at_level(logging.WARNING, "pipeline"):
+        decoder = decoder_of(model, device, recorder(device))
+        eager = logits(decoder, TOKENS[:9], [0])
+    assert [record.message[:34] for record in caplog.records] == ["A CUDA graph could not be captured"]
+    assert not decoder.uses_graphs
+    np.testing.assert_array_equal(eager, logits(decoder_of(load(), device, None), TOKENS[:9], [0]))
+
+
+@pytest.mark.parametrize("part", ["vision", "decoder"])
+def test_running_out_of_memory_fails_one_request_with_advice(load, device, part):
+    def exhaust(module, inputs):
+        if part == "vision" or inputs[0].shape[1] > 80:
+            torch.empty(2**50 if device.type == "cpu" else 2**40, dtype=torch.uint8, device=device)
+
+    model = load()
+    (model.model.connector if part == "vision" else model.model.text_model.norm).register_forward_pre_hook(
+        exhaust
+    )
+    vision = TorchVision(SmolVLM.parts(model), device)
+    engine = Engine(decoder_of(model, device, recorder(device)))
+    beside = submit(engine, vision, [words(9, 0)], tokens=40)
+    failing = submit(engine, vision, [*video(model.config, 2, seed=0), words(5, 0)])
+    finish(engine)
+    later = submit(engine, vision, [words(9, 1)])
+    finish(engine)
+    assert isinstance(failing.error, FrametalkError)
+    assert "ran out of memory; ask with fewer files" in str(failing.error)
+    assert [(answer.error, len(answer.token_ids)) for answer in (beside, later)] == [(None, 40), (None, 6)]
+
+
+def test_a_batch_of_frames_equals_each_alone(load, device):
+    model = load()
+    vision = TorchVision(SmolVLM.parts(model), device)
+    frames = [visual.pixels() for visual in video(model.config, 5, seed=0)[1::2]]
+    alone = [vision.encode([frame])[0] for frame in frames]
+    assert (
+        max(map(distance, vision.encode(frames), alone)) < tolerance_of(device, "none") < distance(*alone[:2])
+    )

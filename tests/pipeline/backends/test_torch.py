@@ -1,0 +1,167 @@
+"""Loading on PyTorch: which layers are quantized, what fits, and what real weights then answer."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndBytesConfig, SmolVLMConfig
+
+from benchmarks import gpu, random_model
+from pipeline import FrametalkError, Settings
+from pipeline.backends.torch import devices, weights
+from pipeline.backends.torch.footprint import Footprint
+from pipeline.backends.torch.load import plan_pool
+from pipeline.checkpoint import Checkpoint, find_checkpoint
+from pipeline.loading import choose_backend
+from tests.support.checkpoints import REAL_MODEL
+from tests.support.events import answer
+from tests.support.files import CAT, SCENES
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda:0")
+SEVEN_B = Footprint(projections=6_980_000_000, other_weights=720_000_000, kv_per_token=65_536)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """A GPU as far as planning can tell."""
+
+    def card(gigabytes):
+        monkeypatch.setattr(devices, "free_bytes", lambda device: gigabytes * 1e9)
+        monkeypatch.setattr(devices, "precision", lambda device: torch.bfloat16)
+        monkeypatch.setattr(devices, "describe", lambda device: "card")
+        monkeypatch.setattr(devices, "available", lambda: ["cuda:0", "cpu"])
+
+    return card
+
+
+@pytest.mark.parametrize("quantize", ["none", "int8", "int4"])
+def test_real_weights_answer_about_a_photo_and_a_video(load, chat_with, quantize):
+    chat = chat_with(load(backend="torch", quantize=quantize), frames=1)
+    assert "cat" in answer(chat, "What animal is this?", [CAT], "photo", max_tokens=12).answer.lower()
+    assert "coffee" in answer(chat, "What drink is shown?", [SCENES], "video", max_tokens=12).answer.lower()
+
+
+@pytest.mark.parametrize(("quantize", "kind"), [("int8", "Linear8bitLt"), ("int4", "Linear4bit")])
+def test_exactly_the_decoders_projections_are_quantized(quantize, kind):
+    checkpoint = find_checkpoint(REAL_MODEL, None, with_code=False)
+    blueprint = weights.Blueprint(checkpoint)
+    model = blueprint.load(checkpoint.fetch(lambda progress: None), CPU, quantize)
+    layers = weights.quantized_layers(model)
+    assert len(layers) == 30 * 7
+    assert all(
+        re.fullmatch(r"model\.text_model\.layers\.\d+\.(self_attn|mlp)\.\w+_proj", name) for name in layers
+    )
+    assert {type(layer).__name__ for layer in layers.values()} == {kind}
+    assert {getattr(layer.weight, "quant_type", "nf4") for layer in layers.values()} == {"nf4"}
+    estimate = blueprint.footprint.weight_bytes(quantize, torch.float32)
+    assert estimate == pytest.approx(model.get_memory_footprint(), rel=0.02)
+
+
+def test_a_layer_that_is_quantized_by_mistake_is_noticed(tiny_checkpoint):
+    blueprint = weights.Blueprint(Checkpoint(str(tiny_checkpoint), "", is_local=True))
+    blueprint._unquantized = ["vision_model", "connector", "lm_head"]  # as patterns, the first two miss
+    with pytest.raises(FrametalkError, match=r"exactly the decoder's projections.*model\.connector"):
+        blueprint.load(tiny_checkpoint, CPU, "int4")
+
+
+@pytest.mark.parametrize("quantize", ["int8", "int4"])
+def test_a_checkpoint_that_was_saved_quantized_loads(load, chat_with, tiny_checkpoint, tmp_path, quantize):
+    config = BitsAndBytesConfig(load_in_8bit=quantize == "int8", load_in_4bit=quantize == "int4")
+    saved = AutoModelForImageTextToText.from_pretrained(
+        tiny_checkpoint, quantization_config=config, device_map="cpu"
+    )
+    saved.save_pretrained(folder := tmp_path / "saved")
+    AutoProcessor.from_pretrained(tiny_checkpoint).save_pretrained(folder)
+
+    chat = chat_with(load(folder))
+    assert (chat.model.backend, chat.model.quantize) == ("torch", quantize)
+    assert len(answer(chat, "Hi", [CAT], max_tokens=3).token_ids) == 3
+    with pytest.raises(FrametalkError, match=f"--quantize none: it is saved as {quantize}"):
+        load(folder, quantize="none")
+    with pytest.raises(FrametalkError, match="use --backend torch"):
+        load(folder, backend="openvino")
+
+
+@pytest.mark.parametrize(("gigabytes", "expected"), [(24, "none"), (16, "int8"), (11, "int4")])
+def test_auto_takes_the_best_precision_that_fits(card, gigabytes, expected):
+    card(gigabytes)
+    assert SEVEN_B.choose("7B", "auto", ["none", "int8", "int4"], 8192, CUDA, 0.9) == expected
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "wanted", "advice"),
+    [
+        (12, "none", "--quantize int8 would fit"),
+        (7, "auto", "--quantize int4 --context 4096 would fit"),
+        (4, "auto", "no setting would fit"),
+    ],
+)
+def test_a_model_that_is_too_large_is_refused_with_what_would_fit(card, gigabytes, wanted, advice):
+    card(gigabytes)
+    with pytest.raises(FrametalkError, match=f"has {gigabytes}.0 GB to spare; {advice}"):
+        SEVEN_B.choose("7B", wanted, ["none", "int8", "int4"], 8192, CUDA, 1)
+
+
+@pytest.mark.parametrize("backend", ["openvino", "torch", "plain"])
+def test_the_refusal_comes_from_the_config_alone(load, tmp_path, backend):
+    text, vision = random_model.SIZES["7B"]
+    config = SmolVLMConfig(
+        text_config={**text, "hidden_size": 2**17, "intermediate_size": 2**19}, vision_config=vision
+    )
+    config.save_pretrained(tmp_path / "huge")
+    with pytest.raises(FrametalkError, match="no setting would fit"):
+        load(tmp_path / "huge", backend=backend)
+
+
+def test_the_pool_follows_the_free_memory(card):
+    def plan(gigabytes, own_context=8192, **fields):
+        card(gigabytes)
+        return plan_pool(SEVEN_B, "int4", own_context, Settings(**fields), CUDA)
+
+    context, tokens = plan(12)
+    assert context == 8192
+    assert SEVEN_B.total_bytes("int4", torch.bfloat16, tokens) == pytest.approx(0.9 * 12e9, rel=1e-3)
+    assert plan(80) == (8192, 16 * 8192)  # all that sixteen chats can use
+    assert plan(12, own_context=128_000) == (32768, tokens)
+    assert plan(12, gpu_share=0.7)[1] < tokens
+
+
+@pytest.mark.parametrize(
+    ("has_gpu", "device", "expected"),
+    [
+        (True, "auto", "torch"),
+        (True, "cpu", "openvino"),
+        (False, "auto", "openvino"),
+        (False, "cuda", "torch"),
+    ],
+)
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_auto_takes_a_gpu_when_there_is_one(
+    monkeypatch, tiny_checkpoint, has_gpu, device, expected, is_converted
+):
+    monkeypatch.setattr(devices, "available", lambda: ["cuda:0"] * has_gpu + ["cpu"])
+    checkpoint = Checkpoint(str(tiny_checkpoint), "", is_local=True)
+    assert choose_backend(Settings(device=device), checkpoint, is_converted) == expected
+
+
+def test_an_unknown_device_is_refused_with_the_known_ones(load):
+    with pytest.raises(FrametalkError, match=r"no device cuda:99; PyTorch finds .*cpu"):
+        load(device="cuda:99")
+
+
+def test_the_gpu_benchmark_can_be_rehearsed(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(gpu, "ANSWER_TOKENS", 3)
+    folder = random_model.save(tmp_path, "tiny", CPU)
+    gpu.report("none", *(side(folder, CPU, "none", 1) for side in (gpu.run_frametalk, gpu.run_transformers)))
+    assert "| Peak memory, 8 frames, GB | not measured | not measured |" in capsys.readouterr().out
+
+
+def test_the_gpu_tests_and_benchmark_need_neither_the_page_nor_the_video_readers():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys("av cv2 decord gradio pillow_heif openvino ui pipeline.media".split()))
+import benchmarks.gpu, tests.gpu.test_torch_devices
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

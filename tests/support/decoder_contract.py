@@ -1,0 +1,66 @@
+"""What every Decoder must do. A back end's tests inherit this, and give it its fixtures."""
+
+import numpy as np
+
+from pipeline.backends.contracts import Row
+
+TOKENS = np.random.default_rng(0).integers(100, 1000, 100).tolist()
+
+
+def row(decoder, tokens, blocks, past=0):
+    return Row(decoder.embed(tokens[past:]), np.arange(past, len(tokens))[None], blocks, past)
+
+
+def logits(decoder, tokens, blocks, past=0):
+    return decoder.step([row(decoder, tokens, blocks, past)])[0]
+
+
+def distance(a, b):
+    return np.linalg.norm(a - b) / np.linalg.norm(b)
+
+
+class DecoderContract:
+    """`tolerance` is what the decoder's rounding may do to the logits, as a share of their length."""
+
+    def test_chunks_and_the_order_of_blocks_do_not_matter(self, decoder, tolerance):
+        whole = logits(decoder, TOKENS, [0, 1, 2, 3])
+        for past, end in [(0, 7), (7, 64), (64, 65), (65, 99), (99, 100)]:
+            chunked = logits(decoder, TOKENS[:end], [9, 4, 7, 5, 8], past)
+        assert distance(chunked, whole) < tolerance
+
+    def test_rows_of_mixed_lengths_share_a_step_and_a_block(self, decoder, tolerance):
+        other = TOKENS[:32] + TOKENS[:31:-1]
+        alone = [logits(decoder, tokens, [0, 1, 2, 3]) for tokens in (other[:70], TOKENS[50:55], TOKENS[:41])]
+        logits(decoder, TOKENS[:40], [4, 5])
+        rows = [
+            row(decoder, other[:70], [4, 6, 7], past=32),
+            row(decoder, TOKENS[50:55], [8]),
+            row(decoder, TOKENS[:41], [4, 5], past=40),
+        ]
+        assert max(map(distance, decoder.step(rows), alone)) < tolerance
+
+    def test_answers_of_different_lengths_are_decoded_together(self, decoder, tolerance):
+        chats = [(TOKENS[:35], [0, 1]), (TOKENS[40:45], [2]), (TOKENS[30:], [3, 4, 5])]
+        alone = [logits(decoder, tokens, [6, 7, 8]) for tokens, _ in chats]
+        for tokens, blocks in chats:
+            logits(decoder, tokens[:-3], blocks)
+        for left in (2, 1, 0):
+            ends = [len(tokens) - left for tokens, _ in chats]
+            rows = [row(decoder, t[:end], b, end - 1) for (t, b), end in zip(chats, ends, strict=True)]
+            together = decoder.step(rows)
+        assert max(map(distance, together, alone)) < tolerance
+
+    def test_saved_blocks_load_anywhere_and_what_lies_past_the_end_has_no_effect(self, decoder):
+        logits(decoder, TOKENS[:40], [0, 1])
+        saved = decoder.save_blocks([0, 1])
+        expected = logits(decoder, TOKENS[:45], [0, 1], past=40)
+
+        logits(decoder, TOKENS[::-1], [0, 1, 2, 3])
+        decoder.load_blocks([6, 2], saved)
+        logits(decoder, TOKENS[:40] + TOKENS[70:90], [6, 2], past=40)  # an answer that is then retried
+        np.testing.assert_array_equal(logits(decoder, TOKENS[:45], [6, 2], past=40), expected)
+
+    def test_the_past_is_read_from_the_blocks(self, decoder):
+        expected = logits(decoder, TOKENS[:40], [0, 1])
+        logits(decoder, TOKENS[60:92], [0])
+        assert distance(logits(decoder, TOKENS[:40], [0, 1], past=32), expected) > 0.2
