@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: run test lint benchmark gpu
+.PHONY: run test lint benchmark long-videos gpu
 
 run: .venv/installed
 	$(BIN)/python app.py
@@ -17,6 +17,10 @@ lint: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.versus_transformers $(VIDEO)
+
+long-videos: .venv/installed-dev
+	$(BIN)/python -m benchmarks.choosing_frames
+	$(BIN)/python -m benchmarks.finding_moments
 
 # Installs nothing, so that it also runs in a GPU machine's own environment.
 gpu: GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))

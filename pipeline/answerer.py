@@ -124,13 +124,13 @@ class PlainAnswerer:
         pictures: dict[Shown, list[Image.Image]] = {}
         with closing(PictureReader(self._pictures)) as read:
             for shown in (shown for message in messages for shown in message.media):
-                times, pictures[shown] = shown.times or (0.0,), []
-                for number, at in enumerate(times, 1):
+                total, pictures[shown] = len(shown.times) or 1, []
+                for number in range(total):
                     if stop.is_set():
                         yield Done(answer="", finish="stopped")
                         return
-                    yield Progress("Opening", number, len(times), shown.upload.name)
-                    pictures[shown].append(read(shown.upload, at))
+                    yield Progress("Opening", number + 1, total, shown.upload.name)
+                    pictures[shown].append(read(shown, number))
         inputs = model.prompter.inputs(messages, pictures.__getitem__)
 
         # The budget had only estimates.

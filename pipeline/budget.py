@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.errors import FrametalkError
-from pipeline.media.sampling import frame_count
+from pipeline.evidence.prompting import as_prompted
 from pipeline.text import count
 
 if TYPE_CHECKING:
     from pipeline.families.base import TokenCosts
 
 MOST_UNITS = 1024  # for one file, before the context is counted
+REGION_UNITS = 5  # a marked region is asked about at once, and is a close look already
 
 
 @dataclass(frozen=True)
@@ -30,24 +31,47 @@ class Budget:
         """For one message. The rest is for talking about them."""
         return self.context * 3 // 4
 
+    @property
+    def speech_limit(self) -> int:
+        """For one video in one turn: some four minutes of talk, in the default context."""
+        return self.context // 8
+
+    def holds_whole(self, transcript: str) -> bool:
+        """With a margin for its heading. The first test spares an hour's text the tokenizer."""
+        limit = self.speech_limit * 9 // 10
+        return len(transcript) < 10 * limit and self.costs.text_tokens(transcript) < limit
+
+    def evidence_room(self, messages: Sequence[Message]) -> int:
+        """For the last message. Evidence may push out old text and files, but not the files sent last."""
+        *earlier, last = messages
+        newest = () if last.media else next((m.media for m in reversed(earlier) if m.media), ())
+        fixed = [*(m for m in earlier if m.role == "system"), replace(last, media=last.media or newest)]
+        return min(self.prompt_limit - _total(list(map(self._measure, fixed))), self.context // 4)
+
     def plan(
         self,
         uploads: Sequence[Upload],
-        frames: int | None,
-        sample: Callable[[Upload, int], tuple[float, ...]],
+        frames: Callable[[Upload], int],
+        sample: Callable[[Upload, int], Shown],
     ) -> tuple[tuple[Shown, ...], list[str]]:
         """How one message's files are shown, and notices. If they do not fit, the largest give way first."""
 
         def draft(upload: Upload, limit: int) -> Shown:
-            if upload.info.duration is None:
-                return Shown(upload, tiles=self.costs.tiles(upload.info, limit))
+            info = upload.info
+            if info.duration is not None:
+                return Shown(upload, times=(info.duration,) * min(frames(upload), limit))
+            if info.kind == "subtitles":
+                return Shown(upload)
             return Shown(
-                upload, times=(upload.info.duration,) * min(frame_count(upload.info.duration, frames), limit)
+                upload, tiles=self.costs.tiles(info, min(limit, REGION_UNITS) if info.origin else limit)
             )
+
+        def tokens(drafts: list[Shown]) -> int:
+            return sum(self.costs.media_tokens(s) for s in drafts if s.upload.info.kind != "subtitles")
 
         wanted = drafts = [draft(upload, MOST_UNITS) for upload in uploads]
         limit = max((len(shown.times) or shown.tiles[0] * shown.tiles[1] + 1 for shown in wanted), default=1)
-        while limit > 1 and sum(map(self.costs.media_tokens, drafts)) > self.media_limit:
+        while limit > 1 and tokens(drafts) > self.media_limit:
             limit -= 1
             drafts = [draft(upload, limit) for upload in uploads]
 
@@ -55,7 +79,7 @@ class Budget:
         notices += [
             _reduced(full, shown) for full, shown in zip(wanted, drafts, strict=True) if shown != full
         ]
-        media = [replace(s, times=sample(s.upload, len(s.times))) if s.times else s for s in drafts]
+        media = [sample(s.upload, len(s.times)) if s.times else s for s in drafts]
         return tuple(media), notices
 
     def fit(self, messages: Sequence[Message]) -> tuple[list[Message], str | None]:
@@ -85,11 +109,18 @@ class Budget:
     def _measure(self, message: Message) -> "_Measured":
         text = max(self.costs.text_tokens(message.text), len(message.token_ids))
         media = [self.costs.media_tokens(shown) for shown in message.media]
-        return _Measured(message, text + self.costs.message_tokens, media)
+        text += self.costs.message_tokens
+        if not message.evidence:
+            return _Measured(message, text, media)
+        whole = self._measure(as_prompted(message)).tokens
+        return _Measured(message, text, media, whole - text - sum(media))
 
     def _compact(self, kept: list["_Measured"], reserved: int) -> tuple[list["_Measured"], str]:
-        """Down to half the context: old text goes first, then the oldest media. The last message stays."""
+        """Down to half the context: evidence goes first, then old text, then the oldest media."""
         target = self.context // 2 - reserved
+        *earlier, last = kept
+        stripped = sum(bool(entry.message.evidence) for entry in earlier)
+        kept = [*(self._measure(replace(entry.message, evidence=())) for entry in earlier), last]
         total, cut = _total(kept), 0
         # Whole exchanges, so that the rest still starts with a question.
         while cut < len(kept) - 1 and (total > target or kept[cut].message.role != "user"):
@@ -112,7 +143,8 @@ class Budget:
 
         first = kept[cut].message
         first = replace(first, media=(*(shown for shown, _, _ in files), *first.media))
-        gone = [f"the text of {count(cut, 'earlier message')}", *dropped]
+        gone = [f"what was looked up for {count(stripped, 'earlier question')}"] * bool(stripped)
+        gone += [f"the text of {count(cut, 'earlier message')}"] * bool(cut) + dropped
         notice = (
             f"The context is full, so the model no longer sees {', or '.join(gone)}. The saved chat is whole."
         )
@@ -124,10 +156,11 @@ class _Measured:
     message: Message
     text_tokens: int
     media_tokens: list[int]
+    evidence_tokens: int = 0
 
     @property
     def tokens(self) -> int:
-        return self.text_tokens + sum(self.media_tokens)
+        return self.text_tokens + sum(self.media_tokens) + self.evidence_tokens
 
 
 def _total(entries: Sequence[_Measured]) -> int:

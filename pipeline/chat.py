@@ -3,24 +3,29 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeline.conversation import Message, ModelIdentity, Shown, Upload
+from pipeline.conversation import ModelIdentity, Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Done, Event, Notice, Progress, Showing, Text
+from pipeline.events import Done, Event, Notice, Progress, Report, Text
+from pipeline.evidence import timeline
+from pipeline.evidence.finder import Awaited
 from pipeline.history import History
 from pipeline.media.pictures import Pictures
+from pipeline.media.region import MarkedFile
+from pipeline.planner import Planner
 from pipeline.settings import MAX_TEXT_CHARACTERS, AnswerSettings, Settings
 from pipeline.store.caches import open_caches
 from pipeline.store.chats import Chats, Turn
 from pipeline.store.database import Database
 from pipeline.store.uploads import NotFoundError, Uploads
 from pipeline.text import well_formed
+from pipeline.videos import Videos
 
 if TYPE_CHECKING:
     from pipeline.answerer import Answerer
@@ -46,6 +51,7 @@ class Chat:
         self._chats = Chats(database)
         self._uploads = Uploads(database, self.settings.home / "uploads", self._media_cache)
         self._pictures = Pictures(self._uploads.path, self._media_cache)
+        self.videos = Videos(self.settings, self._pictures, self._media_cache)
         self._answerer: Answerer | None = None
         self._loading = threading.Lock()
         self._answering: dict[tuple[str, str], object] = {}  # by owner and chat id
@@ -55,7 +61,7 @@ class Chat:
         """None until the model is loaded."""
         return self._answerer.identity if self._answerer else None
 
-    def load(self, on_progress: Callable[[Progress], None] = lambda progress: None) -> None:
+    def load(self, on_progress: Report = lambda progress: None) -> None:
         """Load the model now, instead of at the first question. A first start may also convert it."""
         with self._loading:
             if self._answerer is None:
@@ -73,7 +79,11 @@ class Chat:
         return secrets.token_hex(8)
 
     def history(self, owner: str = LOCAL_OWNER) -> History:
-        return History(owner, self._chats, self._uploads, self._pictures)
+        return History(owner, self._chats, self._uploads, self._pictures, self.settings.fps)
+
+    def close(self) -> None:
+        """Stop the background work on videos. What it has done is cached, and it resumes at the next need."""
+        self.videos.tasks.stop()
 
     def is_answering(self, chat_id: str, *, owner: str = LOCAL_OWNER) -> bool:
         return (owner, chat_id) in self._answering
@@ -86,37 +96,45 @@ class Chat:
         settings: AnswerSettings | None = None,
         owner: str = LOCAL_OWNER,
         stop: threading.Event | None = None,
+        on_progress: Report = lambda progress: None,
     ) -> Generator[Event, None, None]:
         """Encode and prefill attached files ahead of their question, so that `ask` finds them cached."""
         answerer = self._loaded()
-        media, notices = self._plan(uploads, owner)
+        stop, system = stop or threading.Event(), (settings or AnswerSettings()).system
         earlier = self._chats.turns(owner, chat_id)
-        messages, _ = answerer.budget.fit(_messages(earlier, "", media, settings or AnswerSettings()))
-        yield Showing(media, _in_context(messages))
-        yield from map(Notice, notices)
-        if media:
-            with closing(answerer.prefill(messages, stop or threading.Event())) as events:
+        planner = Planner(
+            self.videos, answerer.budget, earlier, self._own(uploads, owner), system, stop, on_progress
+        )
+        plan = planner.without_question()
+        yield plan.showing()
+        yield from map(Notice, plan.notices)
+        planner.start_background_work()
+        if plan.messages[-1].media:
+            with closing(answerer.prefill(plan.messages, stop)) as events:
                 yield from (event for event in events if not isinstance(event, Done))
 
     def ask(
         self,
         question: str,
-        files: Sequence[str | Path | Upload] = (),
+        files: Sequence[str | Path | Upload | MarkedFile] = (),
         *,
         chat_id: str,
         settings: AnswerSettings | None = None,
         replacing: int | None = None,
         owner: str = LOCAL_OWNER,
         stop: threading.Event | None = None,
+        wait_for: Collection[Awaited] = (),
+        on_progress: Report = lambda progress: None,
     ) -> Generator[Event, None, None]:
         """Add a turn to a chat and stream its answer, which ends with `Done`.
 
         `replacing` is the id of a turn that this one takes the place of, together with all later ones.
         Setting `stop`, or closing the generator, ends the answer and saves what there is of it.
         A `FrametalkError` before `Showing` means that the chat is unchanged.
+        `wait_for` may hold "speech" and "index". `on_progress` hears of the work that comes before `Showing`.
         """
         answerer = self._loaded()
-        started = time.perf_counter()
+        started, stop = time.perf_counter(), stop or threading.Event()
         question, settings = _checked(question, files, settings or AnswerSettings())
         history = self.history(owner)
         with self._one_at_a_time(owner, chat_id):
@@ -128,22 +146,28 @@ class Chat:
                     if not isinstance(file, Upload):
                         candidates.append(file := history.attach(file))
                     uploads.append(file)
-                media, notices = self._plan(uploads, owner)
-                messages, compacted = answerer.budget.fit(_messages(earlier, question, media, settings))
+                own = self._own(uploads, owner)
+                planner = Planner(
+                    self.videos, answerer.budget, earlier, own, settings.system, stop, on_progress
+                )
+                plan = planner.with_question(question, wait_for)
                 record = {
                     **settings.model_dump(),
                     "detail": self.settings.detail,
                     "context": answerer.budget.context,
                 }
                 turn_id = self._chats.add_turn(
-                    owner, chat_id, question, media, answerer.identity, record, replacing
+                    owner, chat_id, question, plan.media, plan.evidence, answerer.identity, record, replacing
                 )
             finally:
                 history.detach(candidates)
 
-            opening: list[Event] = [Showing(media, _in_context(messages), turn_id)]
-            opening += [Notice(text) for text in (*notices, compacted) if text]
-            with closing(answerer.answer(messages, settings, stop or threading.Event(), started)) as events:
+            opening: list[Event] = [plan.showing(turn_id), *map(Notice, plan.notices)]
+            if plan.sections:
+                events = timeline.describe(answerer, plan.sections, settings, stop, started)
+            else:
+                events = answerer.answer(plan.messages, settings, stop, started)
+            with closing(events):
                 done = yield from self._saving(turn_id, chain(opening, events))
         yield done
 
@@ -175,10 +199,9 @@ class Chat:
         assert self._answerer
         return self._answerer
 
-    def _plan(self, uploads: Sequence[Upload], owner: str) -> tuple[tuple[Shown, ...], list[str]]:
+    def _own(self, uploads: Sequence[Upload], owner: str) -> list[Upload]:
         _check_count(uploads)
-        own = [self._uploads.get(owner, upload.id) for upload in uploads]
-        return self._loaded().budget.plan(own, self.settings.frames, self._pictures.sample)
+        return [self._uploads.get(owner, upload.id) for upload in uploads]
 
     @contextmanager
     def _one_at_a_time(self, owner: str, chat_id: str) -> Iterator[None]:
@@ -190,19 +213,6 @@ class Chat:
             yield
         finally:
             del self._answering[owner, chat_id]
-
-
-def _messages(
-    earlier: Sequence[Turn], question: str, media: tuple[Shown, ...], settings: AnswerSettings
-) -> list[Message]:
-    system = well_formed(settings.system).strip()
-    messages = [Message("system", system)] if system else []
-    for turn in earlier:
-        messages.append(Message("user", turn.question, turn.media))
-        # An empty answer is left out, or the model would learn to give one.
-        if turn.answer and turn.answer.answer:
-            messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
-    return [*messages, Message("user", question, media)]
 
 
 def _checked(question: str, files: Sequence[object], settings: AnswerSettings) -> tuple[str, AnswerSettings]:
@@ -220,10 +230,6 @@ def _checked(question: str, files: Sequence[object], settings: AnswerSettings) -
 def _check_count(files: Sequence[object]) -> None:
     if len(files) > MAX_FILES:
         raise FrametalkError(f"A message can have at most {MAX_FILES} files, and this one has {len(files)}.")
-
-
-def _in_context(messages: Sequence[Message]) -> tuple[Shown, ...]:
-    return tuple(shown for message in messages for shown in message.media)
 
 
 def _split(turns: list[Turn], replacing: int | None) -> tuple[list[Turn], list[Turn]]:

@@ -3,8 +3,18 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["image", "video"]
+Kind = Literal["image", "video", "subtitles"]
 Role = Literal["system", "user", "assistant"]
+Box = tuple[int, int, int, int]  # x, y, width and height, in displayed pixels
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a picture was cut from."""
+
+    sha256: str
+    time: float | None  # in a video
+    box: Box | None  # None for the whole frame
 
 
 @dataclass(frozen=True)
@@ -14,9 +24,10 @@ class MediaInfo:
     kind: Kind
     width: int
     height: int
-    duration: float | None  # seconds; None for an image
+    duration: float | None  # seconds; None unless it is a video
     mime: str
     notices: tuple[str, ...] = ()
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,25 @@ class Shown:
     upload: Upload
     times: tuple[float, ...] = ()  # a video's frames, in seconds from its first
     tiles: tuple[int, int] = (1, 1)  # an image's rows and columns
+    indices: tuple[int, ...] = ()  # those frames' numbers, where decord reads them
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Something that is said in a video."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was looked up in a video for one question."""
+
+    upload: Upload
+    times: tuple[float, ...] = ()
+    passages: tuple[Passage, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +75,7 @@ class Message:
     media: tuple[Shown, ...] = ()
     # An answer's own tokens. Its text may tokenize differently, which would miss the cache.
     token_ids: tuple[int, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
 
 
 @dataclass(frozen=True)

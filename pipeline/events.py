@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from pipeline.conversation import Shown
+from pipeline.conversation import Evidence, Shown
 
 # end: the model ended it. stop_string, length: a setting or the context did. stopped: the user did.
 Finish = Literal["end", "stop_string", "length", "stopped", "error"]
@@ -20,6 +20,8 @@ class Progress:
     file: str = ""
 
     def __str__(self) -> str:
+        if self.total == 100:
+            return f"{self.stage} {self.done}%"
         return f"{self.stage} {self.done}/{self.total}" if self.total else self.stage
 
 
@@ -30,6 +32,7 @@ class Showing:
     media: tuple[Shown, ...]  # this message's
     in_context: tuple[Shown, ...]  # all that the model sees: earlier messages' too, unless compacted away
     turn_id: int | None = None  # from `Chat.ask`, whose question is now saved
+    evidence: tuple[Evidence, ...] = ()  # looked up for this question; its frames are in `in_context` too
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from pipeline.backends.contracts import VisionEncoder
 from pipeline.conversation import ModelIdentity
 from pipeline.engine.prompt import Visual
 from pipeline.errors import FrametalkError, writing
+from pipeline.media.pictures import DECODING_VERSION
 from pipeline.store.media_cache import MediaCache
 
 SUFFIX = ".safetensors"
-DECODING_VERSION = 1  # raise it when pipeline.media gives other pixels for the same file and time
 
 
 class CachedFeatures:

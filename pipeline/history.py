@@ -8,6 +8,7 @@ from pipeline import media
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
 from pipeline.media.pictures import Pictures
+from pipeline.media.region import Mark, MarkedFile, cut
 from pipeline.store import export
 from pipeline.store.chats import Chats, ChatSummary, Turn
 from pipeline.store.uploads import NotFoundError, Uploads
@@ -17,11 +18,12 @@ from pipeline.text import one_line, well_formed
 class History:
     """Whatever belongs to another owner does not exist here. Needs no model."""
 
-    def __init__(self, owner: str, chats: Chats, uploads: Uploads, pictures: Pictures) -> None:
+    def __init__(self, owner: str, chats: Chats, uploads: Uploads, pictures: Pictures, fps: float) -> None:
         self._owner = owner
         self._chats = chats
         self._uploads = uploads
         self._pictures = pictures
+        self._fps = fps
 
     def chats(self) -> list[ChatSummary]:
         """Most recently used first."""
@@ -56,10 +58,22 @@ class History:
             raise NotFoundError("There is no such chat.")
         return {"md": export.to_markdown, "json": export.to_json}[form](chat, self.turns(chat_id))
 
-    def attach(self, path: str | Path) -> Upload:
-        """Copy a file into the store, so that the chat keeps it whatever happens to the original."""
+    def attach(self, path: str | Path | MarkedFile) -> Upload:
+        """Copy a file or a folder of frames into the store, so that the chat keeps it whatever happens."""
+        if isinstance(path, MarkedFile):
+            whole = self.attach(path.path)
+            try:
+                return self.cut(whole.id, path.mark)
+            finally:
+                self.detach([whole])
         name = one_line(Path(path).name or str(path))
-        return self.receive(name, media.read_chunks(Path(path), name))
+        return self.receive(name, media.read_chunks(Path(path), name, self._fps))
+
+    def cut(self, upload_id: str, mark: Mark) -> Upload:
+        """Attach a frame or a region of an upload, as a picture of its own."""
+        whole = self.upload(upload_id)
+        png, origin = cut(self._pictures, whole, mark)
+        return self._uploads.add(self._owner, whole.name, [png], origin)
 
     def receive(self, name: str, chunks: Iterable[bytes]) -> Upload:
         """`attach`, for a file that arrives as a stream."""

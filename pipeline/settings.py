@@ -10,8 +10,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 Backend = Literal["auto", "openvino", "torch", "neuron", "plain"]
 Quantize = Literal["auto", "none", "int8", "int4"]
 Detail = Literal["fast", "balanced", "exact"]
+VideoReader = Literal["pyav", "decord"]
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+DEFAULT_FPS = 1.0
+MAX_FPS = 1000
 MAX_TEXT_CHARACTERS = 200_000
 
 
@@ -34,7 +37,22 @@ class Settings(BaseSettings):
         description="At most this many frames of a video. By default 8 a core, from 16 to 64.",
     )
     detail: Detail = Field(default="balanced", description="How finely photos are looked at.")
-    no_speech: bool = Field(default=False, description="Skip the sound track.")
+    fps: float = Field(
+        default=DEFAULT_FPS, gt=0, le=MAX_FPS, description="Frames a second, for a folder of frames."
+    )
+    video_reader: VideoReader = Field(
+        default="pyav", description="decord samples by frame index, as research code does."
+    )
+    no_speech: bool = Field(default=False, description="Skip the sound track and any subtitles in the video.")
+    speech_model: str = Field(
+        default="openai/whisper-base", min_length=1, description="A Whisper checkpoint."
+    )
+    index_model: str = Field(
+        default="google/siglip-base-patch16-224", min_length=1, description="A SigLIP checkpoint, for search."
+    )
+    index_seconds: float = Field(
+        default=120, ge=0, description="Time spent on a long video's index; 0 makes none."
+    )
     context: int | None = Field(
         default=None, ge=512, description="Tokens that the model sees at once, if fewer than its own limit."
     )
@@ -42,7 +60,7 @@ class Settings(BaseSettings):
         default=512, ge=1, description="Memory for cached prompts, except on CUDA; at least one context."
     )
     gpu_share: float = Field(default=0.9, gt=0, le=1, description="The share of a GPU's free memory to use.")
-    media_cache_mb: int = Field(default=2_000, ge=0, description="Disk for encoded frames and thumbnails.")
+    media_cache_mb: int = Field(default=2_000, ge=0, description="Disk for what is computed from uploads.")
     weights_cache_mb: int = Field(default=20_000, ge=0, description="Disk for converted models.")
     home: Path = Field(
         default_factory=lambda: user_data_path("frametalk", appauthor=False),

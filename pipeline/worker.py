@@ -24,6 +24,10 @@ class Worker:
         self._engines: list[Stepper[Any]] = []
         self._thread: threading.Thread | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._engines)
+
     def submit(self, engine: Stepper[RequestT], request: RequestT) -> None:
         with self._changed:
             engine.submit(request)

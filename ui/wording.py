@@ -2,16 +2,16 @@
 
 from pipeline import Done
 from pipeline.conversation import MediaInfo, ModelIdentity
-
-
-def clock(seconds: float) -> str:
-    minutes, second = divmod(int(seconds), 60)
-    hour, minute = divmod(minutes, 60)
-    return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
+from pipeline.text import clock
 
 
 def describe_media(info: MediaInfo) -> str:
+    if info.kind == "subtitles":
+        return "Subtitles"
     size = f"{info.width}x{info.height}"
+    if origin := info.origin:
+        at = "" if origin.time is None else f" at {clock(origin.time)}"
+        return f"{'Region' if origin.box else 'Frame'}{at} · {size}"
     if info.duration is None:
         return size
     return f"{size} · {f'{info.duration:.1f} s' if info.duration < 60 else clock(info.duration)}"

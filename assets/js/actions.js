@@ -1,8 +1,10 @@
 // What each button does. A button names its handler in `data-action`, which is given the rest of its data.
 
 import { openCamera } from "./camera.js";
-import { $, make, showProblem } from "./dom.js";
+import { $, confirmed, make, showProblem } from "./dom.js";
 import * as draft from "./draft.js";
+import * as player from "./player.js";
+import * as pointing from "./pointing.js";
 import { act, openChat } from "./server.js";
 import * as stage from "./stage.js";
 
@@ -24,12 +26,6 @@ async function takeBack(reply) {
   draft.restore(message);
 }
 
-function confirmed(dialog) {
-  dialog.returnValue = "";
-  dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
-}
-
 function send(suggestion) {
   scrollToEnd();
   return draft.send(suggestion);
@@ -48,7 +44,17 @@ export const actions = {
   cancelEdit: () => draft.cancelEdit(),
   dismiss: () => showProblem(""),
   show: ({ target }) => stage.select(target),
-  seek: ({ target }) => stage.seek(Number(target)),
+  seek: ({ target }) => player.seek(Number(target)),
+  frame: pointing.attachFrame,
+  region: pointing.attachRegion,
+  range: pointing.markRange,
+  timeline: () => send(`/timeline${pointing.namingVideo(" ")}`),
+
+  async jump({ target, time }) {
+    stage.select(target);
+    await null; // the click's own render loads that video first
+    player.seek(Number(time));
+  },
 
   async edit({ turn }) {
     const message = (await act("edit", { turn }))?.draft;
@@ -69,6 +75,7 @@ export const actions = {
   async open({ target = "" }) {
     if (isNarrow()) closeSidebar();
     draft.cancelEdit();
+    stage.keepAside(null);
     await act("open", { target });
     scrollToEnd();
     if (draft.files.length) draft.watchFiles();

@@ -21,3 +21,22 @@ export function showProblem(message) {
   $("#problem span").textContent = message;
   $("#problem").hidden = !message;
 }
+
+export function confirmed(dialog) {
+  dialog.returnValue = "";
+  dialog.showModal();
+  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+}
+
+export function thumbnail(id, { time, label }) {
+  return make(
+    "button",
+    { ariaLabel: `Go to ${label}`, data: { action: "seek", target: time } },
+    make("img", { src: pictureUrl(id, "thumbnail", time), alt: "" }),
+    make("span", {}, label),
+  );
+}
+
+export const pictureUrl = (id, size, time = 0) => `page/uploads/${id}/${size}?time=${time}`;
+
+export const clock = (seconds) => new Date(seconds * 1000).toISOString().slice(11, 19).replace(/^(00:0?|0)/, "");

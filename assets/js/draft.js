@@ -1,7 +1,7 @@
 // The message being written: its text, its files, and whether it edits an earlier one.
 
-import { $, fill, make, showProblem } from "./dom.js";
-import { act, pictureUrl, upload } from "./server.js";
+import { $, fill, make, pictureUrl, showProblem } from "./dom.js";
+import { act, upload } from "./server.js";
 
 const MAX_FILES = 32;
 const KEY = "frametalk.draft";
@@ -46,19 +46,35 @@ export function attach(chosen) {
       file.status = share < 1 ? `Uploading ${Math.floor(share * 100)}%` : "Opening";
       changed();
     };
-    file.stored = upload(blob, aborter.signal, onProgress)
-      .then((description) => {
-        Object.assign(file, description, { status: "" });
-        watchFiles();
-      })
-      .catch((error) => {
-        files = files.filter((other) => other !== file);
-        if (error.message) showProblem(error.message);
-      })
-      .finally(() => changed());
-    files.push(file);
+    add(file, upload(blob, aborter.signal, onProgress));
     changed(file);
   }
+}
+
+/** Attach a file that the server is making, in place of the one with the id `replacing`, if that is here. */
+export function attachStored(name, making, replacing) {
+  showProblem("");
+  const stored = making.then((description) => {
+    for (const file of files) file.isReplaced = Boolean(replacing) && file.id === replacing;
+    files = files.filter((file) => !file.isReplaced);
+    return description;
+  });
+  add({ name, status: "Cutting", aborter: new AbortController() }, stored);
+  changed();
+}
+
+function add(file, storing) {
+  file.stored = storing
+    .then((description) => {
+      Object.assign(file, description, { status: "" });
+      watchFiles();
+    })
+    .catch((error) => {
+      files = files.filter((other) => other !== file);
+      if (error.message) showProblem(error.message);
+    })
+    .finally(() => changed());
+  files.push(file);
   $("#question").focus();
 }
 
@@ -77,9 +93,10 @@ export async function send(suggestion) {
   sending = true;
   showProblem("");
   changed();
-  const sent = [...files];
+  let sent = [...files];
   const typed = suggestion ? "" : box.value;
   await Promise.all(sent.map((file) => file.stored));
+  sent = sent.filter((file) => !file.isReplaced);
   // A question whose file was refused or removed meanwhile stays in the box.
   if (sent.every((file) => files.includes(file))) {
     const text = suggestion || typed.trim() || "Describe this";
@@ -138,14 +155,15 @@ export function render(state) {
   fill($("#draft-notices"), notices, () => notices.map((text) => make("p", { className: "notice" }, text)));
   fill($("#tray"), files.map((file) => [file.name, file.id]), () => files.map(chip));
   files.forEach((file, index) => {
-    const status = file.status || state.files[file.id]?.status || file.details;
-    $("#tray").children[index].querySelector("small").textContent = status;
+    const status = file.status || [file.is_cut && file.details, state.files[file.id]?.status].filter(Boolean).join(" · ");
+    $("#tray").children[index].querySelector("small").textContent = status || file.details;
   });
 }
 
 function chip(file, index) {
   const middle = ((file.duration ?? 0) / 2).toFixed(1);
-  const picture = file.id ? make("img", { src: pictureUrl(file.id, "thumbnail", middle), alt: "" }) : make("i");
+  const hasPicture = file.id && file.kind !== "subtitles";
+  const picture = hasPicture ? make("img", { src: pictureUrl(file.id, "thumbnail", middle), alt: "" }) : make("i");
   const remover = { className: "tool", ariaLabel: `Remove ${file.name}`, data: { action: "remove", target: index } };
   return make(
     "div",

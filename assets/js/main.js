@@ -1,5 +1,6 @@
 // Connects the page's elements to their modules. Gradio calls `start` once the composer exists.
 
+import * as pointing from "./pointing.js";
 import { actions, closeSidebar, isNarrow, scrollToEnd } from "./actions.js";
 import { $ } from "./dom.js";
 import * as draft from "./draft.js";
@@ -11,6 +12,7 @@ export async function start(gradio) {
   const render = () => {
     draft.render(state);
     stage.render(state, draft.files);
+    pointing.render();
   };
 
   connect(gradio);
@@ -45,6 +47,7 @@ function listenForClicks(render) {
     }
     const button = event.target.closest("[data-action]");
     if (!button) return;
+    if (button.href) event.preventDefault();
     actions[button.dataset.action]({ ...button.dataset }, button);
     render();
   });

@@ -4,6 +4,7 @@ import { showProblem } from "./dom.js";
 import { answerSettings } from "./settings.js";
 
 const UNREACHABLE = "The server cannot be reached. Your message is still here.";
+const POLL_MS = 1000;
 const tab = crypto.getRandomValues(new Uint32Array(4)).join("-");
 let chat = "";
 let gradio;
@@ -52,4 +53,22 @@ export function upload(file, signal, onProgress) {
   });
 }
 
-export const pictureUrl = (id, size, time = 0) => `page/uploads/${id}/${size}?time=${time}`;
+/** Resolves to the description of a new file: a frame of this one, or the part of it under the mask. */
+export async function cut(id, time, mask) {
+  const response = await fetch(`page/uploads/${id}/cut?time=${time}`, { method: "POST", body: mask });
+  const reply = await response.json();
+  if (!response.ok) throw new Error(reply.error);
+  return reply;
+}
+
+/** Each reply about background work, until one is final or `signal` aborts. */
+export async function* poll(url, signal) {
+  for (let pending = true; pending; await new Promise((resolve) => setTimeout(resolve, POLL_MS))) {
+    const reply = await fetch(url, { signal })
+      .then((response) => response.json())
+      .catch(() => ({ error: "The server cannot be reached." }));
+    if (signal.aborted) return;
+    pending = reply.pending;
+    yield reply.error ? { failed: true, status: reply.error } : reply;
+  }
+}

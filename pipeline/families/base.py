@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import torch
 from PIL import Image
 
-from pipeline.conversation import MediaInfo, Message, Shown, Upload
+from pipeline.conversation import MediaInfo, Message, Shown
 from pipeline.engine.prompt import Prompt
 from pipeline.families.tokens import PromptTokenizer
 from pipeline.settings import Detail
 
-ReadPicture = Callable[[Upload, float], Image.Image]
+ReadPicture = Callable[[Shown, int], Image.Image]  # a video's frame by its place among those shown
 
 
 @dataclass(frozen=True)

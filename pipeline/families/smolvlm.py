@@ -148,7 +148,8 @@ class SmolVLM:
             pixels: Callable[[], np.ndarray]
             if shown.times:
                 time = shown.times[index]
-                variant, pixels = f"frame at {time}", partial(self._frame_pixels, shown, time, read)
+                variant = f"decord's frame {shown.indices[index]}" if shown.indices else f"frame at {time}"
+                pixels = partial(self._frame_pixels, shown, index, read)
             else:
                 time = None
                 variant, pixels = f"tile {index} of {shown.tiles}", partial(lambda i: tiles()[i], index)
@@ -165,8 +166,8 @@ class SmolVLM:
             )
         yield Markup(last)
 
-    def _frame_pixels(self, shown: Shown, time: float, read: ReadPicture) -> np.ndarray:
-        video = np.array(read(shown.upload, time))[None]
+    def _frame_pixels(self, shown: Shown, index: int, read: ReadPicture) -> np.ndarray:
+        video = np.array(read(shown, index))[None]
         inputs = self._processor.video_processor(
             [video], do_sample_frames=False, input_data_format="channels_last", return_tensors="pt"
         )
@@ -174,7 +175,7 @@ class SmolVLM:
 
     def _tile_pixels(self, shown: Shown, read: ReadPicture) -> np.ndarray:
         """[tiles and the overview, 3, edge, edge]. The grid alone decides the pixels, whatever the detail."""
-        image, (rows, columns) = read(shown.upload, 0.0), shown.tiles
+        image, (rows, columns) = read(shown, 0), shown.tiles
         options = {}
         if shown.tiles != self._own_tiles(shown.upload.info):
             image = image.resize(

@@ -5,28 +5,37 @@ from contextlib import closing
 from pathlib import Path
 
 from pipeline.conversation import MediaInfo
+from pipeline.media import folder
 from pipeline.media.image import open_image
-from pipeline.media.source import Source, UnreadableError
+from pipeline.media.source import MAX_BYTES, TOO_LARGE, Source, UnreadableError
+from pipeline.media.subtitles import SUBTITLES, are_subtitles
 from pipeline.media.video import VideoSource
-
-MAX_BYTES = 16 * 10**9
-TOO_LARGE = f"it is over the limit of {MAX_BYTES // 10**9} GB"
+from pipeline.settings import DEFAULT_FPS
 
 
-def open_media(path: Path, name: str) -> Source:
-    """`name` is what errors call the file."""
+def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> Source:
+    """`name` is what errors call the file. `fps` is for a folder of frames."""
+    if path.is_dir():
+        return folder.open_folder(path, name, fps)
     check_file(path, name)
-    return open_image(path, name) or VideoSource(path, name)
+    return open_image(path, name) or folder.open_packed(path, name) or VideoSource(path, name)
 
 
-def probe(path: Path, name: str) -> MediaInfo:
-    with closing(open_media(path, name)) as source:
-        if source.info.kind == "image":
-            source.read(0)  # a header can be whole where the picture is not
-        return source.info
+def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
+    """Also for a file of subtitles."""
+    try:
+        with closing(open_media(path, name, fps)) as source:
+            return source.info
+    except UnreadableError:
+        if are_subtitles(path, name):
+            return SUBTITLES
+        raise
 
 
-def read_chunks(path: Path, name: str) -> Iterator[bytes]:
+def read_chunks(path: Path, name: str, fps: float) -> Iterator[bytes]:
+    if path.is_dir():
+        yield from folder.pack(path, name, fps)
+        return
     check_file(path, name)
     with path.open("rb") as file:
         yield from iter(lambda: file.read(2**20), b"")

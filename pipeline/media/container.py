@@ -1,5 +1,6 @@
 """Opening a video safely, and finding its true frame times without decoding it."""
 
+from array import array
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -8,7 +9,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from pipeline.media.source import TIME_DECIMALS, UnreadableError
+from pipeline.media.source import MAX_SECONDS, TIME_DECIMALS, TOO_LONG, UnreadableError
 
 # FFmpeg's demuxers by name. Never concat or hls: a playlist would open some other file.
 MIME_BY_FORMAT = {
@@ -20,14 +21,20 @@ MIME_BY_FORMAT = {
     "flv": "video/x-flv",
     "ogg": "video/ogg",
     "asf": "video/x-ms-asf",
+    **dict.fromkeys(["mxf", "dv", "rm", "ivf", "yuv4mpegpipe"], "application/octet-stream"),
 }
+MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
 @dataclass(frozen=True)
 class Timeline:
+    """The arrays have an entry for each frame, in the order of display."""
+
     origin: int  # the first frame's timestamp, in the stream's time base
-    times: list[float]  # of every frame, in seconds from the first
-    keyframes: list[float]
+    start: float  # the same in seconds: what the sound and the subtitles are ahead by
+    times: np.ndarray  # seconds from the first
+    sizes: np.ndarray  # bytes
+    keyframes: np.ndarray  # indices into the others
     duration: float
     cut_short: bool
 
@@ -56,28 +63,52 @@ def read_timeline(path: Path, name: str) -> Timeline:
 def _scan(path: Path, name: str, size: int, changed: int) -> Timeline:
     """Headers lie about duration and frame count, so read every packet's time instead."""
     container, stream = open_video(path, name)
-    packets: list[tuple[int, int, bool]] = []  # timestamp, duration, is a keyframe
+    stamps, sizes, is_key = array("q"), array("i"), array("b")
+    last = (-(2**63), 0)  # the latest timestamp, and that frame's duration
     cut_short = False
     with container:
+        tick = float(stream.time_base or 0)
         try:
             for packet in container.demux(stream):
                 if packet.size == 0:
                     continue
                 cut_short = packet.is_corrupt  # counts only if it is the last one
                 stamp = packet.dts if packet.pts is None else packet.pts
-                if stamp is not None and not packet.is_discard and not packet.is_corrupt:
-                    packets.append((stamp, packet.duration or 0, packet.is_keyframe))
+                if stamp is None or packet.is_discard or packet.is_corrupt:
+                    continue
+                stamps.append(stamp)
+                sizes.append(packet.size)
+                is_key.append(packet.is_keyframe)
+                last = max(last, (stamp, packet.duration or 0))
+                if (stamp - stamps[0]) * tick > MAX_SECONDS:
+                    raise UnreadableError(name, TOO_LONG)
         except av.FFmpegError:
             cut_short = True
-        if not packets or not stream.time_base:
+        if not stamps or not tick:
             raise UnreadableError(name, "it has no frames")
-        tick = float(stream.time_base)
-        # A cut that falls between two packets shows only in the index.
-        cut_short |= any(entry.pos >= size for entry in stream.index_entries)
+        # A cut that falls between two packets shows only in the index, or in the size that the file claims.
+        cut_short |= any(entry.pos >= size for entry in stream.index_entries) or _claimed_size(path) > size
 
-    packets.sort()
-    origin = packets[0][0]
-    times = [round((stamp - origin) * tick, TIME_DECIMALS) for stamp, _, _ in packets]
-    last_frame = packets[-1][1] * tick or (float(np.median(np.diff(times))) if len(times) > 1 else 0.04)
-    keyframes = [time for time, (_, _, is_keyframe) in zip(times, packets, strict=True) if is_keyframe]
-    return Timeline(origin, times, keyframes, round(times[-1] + last_frame, TIME_DECIMALS), cut_short)
+    order = np.argsort(stamps, kind="stable")
+    origin = stamps[order[0]]
+    times = ((np.asarray(stamps)[order] - origin) * tick).round(TIME_DECIMALS)
+    last_frame = last[1] * tick or (np.median(np.diff(times)) if len(times) > 1 else 0.04)
+    duration = round(float(times[-1] + last_frame), TIME_DECIMALS)
+    keyframes = np.flatnonzero(np.asarray(is_key)[order])
+    return Timeline(origin, origin * tick, times, np.asarray(sizes)[order], keyframes, duration, cut_short)
+
+
+def _claimed_size(path: Path) -> int:
+    """Of an AVI or Matroska file, whose index is at the end and so is lost with it. 0 if it claims none."""
+    with path.open("rb") as file:
+        head = file.read(128)
+    if head.startswith(b"RIFF"):
+        size = int.from_bytes(head[4:8], "little")
+        return 0 if size == 2**32 - 1 else size
+    before, found, rest = head.partition(MATROSKA_SEGMENT)
+    if not (head.startswith(b"\x1aE\xdf\xa3") and found and rest):
+        return 0
+    # The size's length in bytes is the place of its first set bit. All ones means "still being written".
+    length = 9 - rest[0].bit_length()
+    size = int.from_bytes(rest[:length]) % 2 ** (7 * length)
+    return 0 if size == 2 ** (7 * length) - 1 else len(before + found) + length + size

@@ -1,18 +1,18 @@
 """Photos and animations, through Pillow."""
 
-from bisect import bisect_left
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import accumulate
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, ImageSequence, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from pipeline.conversation import MediaInfo
 from pipeline.errors import FrametalkError, gist
-from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size
+from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
 
 register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a phone's largest photo; check_size has ours
@@ -21,42 +21,51 @@ Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a phone's largest p
 FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "TIFF", "BMP")
 # In the others, a second picture is a page, a depth map or a gain map.
 ANIMATED_FORMATS = ("PNG", "GIF", "WEBP", "AVIF")
+JPEG_END = b"\xff\xd9"
+SRGB = ImageCms.createProfile("sRGB")
 
 
 class ImageSource:
-    def __init__(self, image: Image.Image, name: str) -> None:
+    """A photo is decoded at once: its header can be whole where the picture is not."""
+
+    def __init__(self, image: ImageFile.ImageFile, name: str) -> None:
         self._image = image
         self._name = name
         check_size(name, *image.size)
-        width, height = image.size
-        # A TIFF reports its size already turned.
-        if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
-            width, height = height, width
         mime = Image.MIME.get(image.format or "", "application/octet-stream")
-
-        self.times = [0.0]
-        self.info = MediaInfo("image", width, height, None, mime)
+        self.times, duration = np.zeros(1), None
         if image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False):
-            delays = [_delay(frame) for frame in ImageSequence.Iterator(image)]
-            *self.times, duration = (round(time, TIME_DECIMALS) for time in accumulate(delays, initial=0.0))
-            self.info = MediaInfo("video", width, height, duration, mime)
+            delays, is_whole = _delays(image)
+            ends = np.cumsum([0, *delays]).round(TIME_DECIMALS)
+            self.times, duration = ends[:-1], float(ends[-1])
+            rest = f"only its first {duration:.1f} seconds could be read"
+        else:
+            self._image, is_whole = _decoded(image)
+            rest = "part of the picture is missing"
 
-    def read(self, time: float) -> Frame:
-        index = min(bisect_left(self.times, time), len(self.times) - 1)
+        width, height = self._image.size
+        if self._image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
+            width, height = height, width
+        notices = () if is_whole else (f"{name} is cut short; {rest}.",)
+        self.info = MediaInfo("video" if duration else "image", width, height, duration, mime, notices)
+
+    def read(self, time: float, edge: int | None = None) -> Frame:
+        index = min(int(np.searchsorted(self.times, time)), len(self.times) - 1)
         with _decoding(self._name):
             if self.info.kind == "video":
                 self._image.seek(index)
-            return Frame(self.times[index], _to_rgb(ImageOps.exif_transpose(self._image)))
+            image = _to_rgb(ImageOps.exif_transpose(self._image), edge)
+        return Frame(float(self.times[index]), image)
 
     def close(self) -> None:
         self._image.close()
 
 
-def open_image(path: Path, name: str) -> ImageSource | None:
+def open_image(file: Path | IO[bytes], name: str) -> ImageSource | None:
     """None when the file is no image at all."""
     with _decoding(name):
         try:
-            image = Image.open(path, formats=FORMATS)
+            image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
             return None
         return ImageSource(image, name)
@@ -72,12 +81,43 @@ def _decoding(name: str) -> Iterator[None]:
         raise UnreadableError(name, f"the image is damaged ({gist(error)})") from error
 
 
-def _delay(frame: Image.Image) -> float:
-    frame.load()  # WebP tells a frame's duration only once it is decoded
-    return (frame.info.get("duration") or 100) / 1000  # browsers show a frame with no delay for 100 ms
+def _decoded(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:
+    """What survives of a photo, and whether that is all. Pillow's own switch is global, and silent."""
+    file = image.fp
+    try:
+        image.load()
+    except OSError as error:
+        if "truncated" not in str(error) or image.format not in ("JPEG", "MPO", "PNG"):
+            raise
+        if image.format == "PNG":
+            image.tile = []  # the rows that arrived are in place
+        else:
+            assert file
+            file.seek(0)
+            with image:
+                image = Image.open(io.BytesIO(file.read() + JPEG_END), formats=["JPEG"])
+        image.load()
+        return image, False
+    return image, True
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _delays(animation: Image.Image) -> tuple[list[float], bool]:
+    """How long each frame that survives is shown, and whether those are all."""
+    delays = []
+    try:
+        for frame in ImageSequence.Iterator(animation):
+            frame.load()  # WebP tells a frame's duration only once it is decoded
+            delays.append((frame.info.get("duration") or 100) / 1000)  # as browsers do where there is none
+    except (OSError, SyntaxError, IndexError):
+        if not delays:
+            raise
+        animation.seek(0)
+        return delays, False
+    return delays, True
+
+
+def _to_rgb(image: Image.Image, edge: int | None) -> Image.Image:
+    profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         # Deep greys seldom fill their range, and a plain conversion clips them to white.
         values = np.asarray(image, np.float32)
@@ -86,4 +126,15 @@ def _to_rgb(image: Image.Image) -> Image.Image:
         image = Image.fromarray((scaled.clip(0, 1) * 255).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    if image.mode not in ("RGB", "CMYK"):
+        image = image.convert("RGB")
+    if (size := fitted(*image.size, edge)) != image.size:
+        image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    if profile:
+        with suppress(OSError, ImageCms.PyCMSError):  # a viewer, too, ignores a profile that it cannot apply
+            own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "sRGB" not in ImageCms.getProfileDescription(own):
+                image = ImageCms.profileToProfile(image, own, SRGB, outputMode="RGB") or image
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info.clear()  # or saving it would write the old profile back
+    return image

@@ -1,60 +1,69 @@
-"""The pictures in stored uploads: which were sampled, their thumbnails, and their pixels on demand."""
+"""The pictures in stored uploads: their pixels on demand, and their thumbnails."""
 
 import io
-import json
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from pathlib import Path
 
 from PIL import Image
 
-from pipeline.conversation import Upload
+from pipeline.conversation import Shown, Upload
 from pipeline.media import open_media
-from pipeline.media.sampling import sample_frames
+from pipeline.media.by_index import decord_frames
 from pipeline.media.source import Source
+from pipeline.settings import DEFAULT_FPS
 from pipeline.store.media_cache import MediaCache
 
+DECODING_VERSION = 2  # raise it when this package gives other pixels for the same file and time
 THUMBNAIL_EDGE = 320
 STILL_EDGE = 1600
 
 
 class Pictures:
-    def __init__(self, path_of: Callable[[str], Path], cache: MediaCache) -> None:
+    def __init__(self, path_of: Callable[[str], Path], cache: MediaCache, fps: float = DEFAULT_FPS) -> None:
         self._path_of = path_of
         self._cache = cache
+        self._fps = fps
+
+    def path(self, upload: Upload) -> Path:
+        return self._path_of(upload.sha256)
 
     def open(self, upload: Upload) -> Source:
-        return open_media(self._path_of(upload.sha256), upload.name)
+        return open_media(self.path(upload), upload.name, self._fps)
 
-    def sample(self, upload: Upload, count: int) -> tuple[float, ...]:
-        """The times of up to `count` frames. They are decoded, so each can really be shown."""
-        key = f"{count} even frames"
-        if cached := self._cache.get(upload.sha256, key, ".json"):
-            return tuple(json.loads(cached))
-        times = []
-        with closing(self.open(upload)) as source:
-            for frame in sample_frames(source, count):
-                times.append(frame.time)
-                self._keep_jpeg(upload, frame.time, THUMBNAIL_EDGE, frame.image)
-        self._keep(upload, key, ".json", json.dumps(times).encode())
-        return tuple(times)
+    def confirm(self, upload: Upload, source: Source, times: Iterable[float]) -> tuple[float, ...]:
+        """Decode these frames, so that each can really be shown. A damaged one gives way to the next."""
+        confirmed = set()
+        for time in times:
+            frame = source.read(time, THUMBNAIL_EDGE)
+            confirmed.add(frame.time)
+            self._keep_jpeg(upload, frame.time, THUMBNAIL_EDGE, frame.image)
+        return tuple(sorted(confirmed))
 
     def jpeg(self, upload: Upload, time: float, edge: int) -> bytes:
         """A picture that any browser can show, whatever the file's format."""
-        if cached := self._cache.get(upload.sha256, f"{time} at {edge}", ".jpg"):
+        if cached := self._cache.get(upload.sha256, _jpeg_key(time, edge), ".jpg"):
             return cached
         with closing(self.open(upload)) as source:
-            return self._keep_jpeg(upload, time, edge, source.read(time).image)
+            return self._keep_jpeg(upload, time, edge, source.read(time, edge).image)
+
+    def decode_by_index(self, upload: Upload, count: int) -> dict[int, float]:
+        """The times of decord's frames. Their pixels are cached, so that the worker need not wait for it."""
+        times = {}
+        for index, times[index], png in decord_frames(self.path(upload), upload.name, count):
+            self._cache.offer(upload.sha256, f"decord {index}", ".png", png)
+        return times
+
+    def by_index(self, upload: Upload, index: int) -> Image.Image:
+        png = self._cache.get(upload.sha256, f"decord {index}", ".png")
+        if png is None:
+            ((_, _, png),) = decord_frames(self.path(upload), upload.name, 1, [index])
+        return Image.open(io.BytesIO(png)).convert("RGB")
 
     def _keep_jpeg(self, upload: Upload, time: float, edge: int, image: Image.Image) -> bytes:
-        image.thumbnail((edge, edge))
         image.save(buffer := io.BytesIO(), "JPEG", quality=85)
-        self._keep(upload, f"{time} at {edge}", ".jpg", buffer.getvalue())
+        self._cache.offer(upload.sha256, _jpeg_key(time, edge), ".jpg", buffer.getvalue())
         return buffer.getvalue()
-
-    def _keep(self, upload: Upload, key: str, suffix: str, data: bytes) -> None:
-        with suppress(OSError):  # quick to make again
-            self._cache.put(upload.sha256, key, suffix, data)
 
 
 class PictureReader:
@@ -64,13 +73,21 @@ class PictureReader:
         self._pictures = pictures
         self._current: tuple[str, Source] | None = None
 
-    def __call__(self, upload: Upload, time: float) -> Image.Image:
+    def __call__(self, shown: Shown, number: int) -> Image.Image:
+        """A video's frame by its place among those shown; 0 for a photo."""
+        upload = shown.upload
+        if shown.indices:
+            return self._pictures.by_index(upload, shown.indices[number])
         if self._current is None or self._current[0] != upload.sha256:
             self.close()
             self._current = (upload.sha256, self._pictures.open(upload))
-        return self._current[1].read(time).image
+        return self._current[1].read(shown.times[number] if shown.times else 0.0).image
 
     def close(self) -> None:
         if self._current:
             self._current[1].close()
             self._current = None
+
+
+def _jpeg_key(time: float, edge: int) -> str:
+    return f"{time} at {edge}, {DECODING_VERSION}"

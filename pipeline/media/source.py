@@ -3,12 +3,17 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 from PIL import Image
 
 from pipeline.conversation import MediaInfo
 from pipeline.errors import FrametalkError
 
+MAX_BYTES = 16 * 10**9
 MAX_PIXELS = 250_000_000
+MAX_SECONDS = 24 * 3600
+TOO_LARGE = f"it is over the limit of {MAX_BYTES // 10**9} GB"
+TOO_LONG = f"it is over the limit of {MAX_SECONDS // 3600} hours"
 TIME_DECIMALS = 4  # times are cache keys and are stored, so they are rounded once, here
 
 
@@ -20,10 +25,10 @@ class Frame:
 
 class Source(Protocol):
     info: MediaInfo
-    times: list[float]  # of every frame, ascending from 0
+    times: np.ndarray  # of every frame, ascending from 0
 
-    def read(self, time: float) -> Frame:
-        """The first frame at or after `time` that decodes. Quickest in ascending order."""
+    def read(self, time: float, edge: int | None = None) -> Frame:
+        """The first frame at or after `time` that decodes, shrunk to `edge`. Quickest in ascending order."""
 
     def close(self) -> None: ...
 
@@ -31,6 +36,16 @@ class Source(Protocol):
 class UnreadableError(FrametalkError):
     def __init__(self, name: str, cause: str) -> None:
         super().__init__(f"Cannot read {name}: {cause}.")
+
+
+def on_screen(source: Source, time: float) -> float:
+    """The time of the frame that a player shows at `time`."""
+    return float(source.times[max(int(np.searchsorted(source.times, time, "right")) - 1, 0)])
+
+
+def fitted(width: float, height: float, edge: int | None) -> tuple[int, int]:
+    scale = min(edge / max(width, height), 1) if edge else 1
+    return max(round(width * scale), 1), max(round(height * scale), 1)
 
 
 def check_size(name: str, width: int, height: int) -> None:

@@ -1,18 +1,20 @@
 """Video frames by time, through PyAV."""
 
 import math
-from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
+from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from pipeline.conversation import MediaInfo
+from pipeline.media import hdr
 from pipeline.media.container import MIME_BY_FORMAT, open_video, read_timeline
-from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size
+from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
 
 # By the signs of a, b, c, d in the display matrix, which takes (x, y) to (ax + cy, bx + dy).
 TRANSPOSES = {
@@ -30,9 +32,11 @@ class VideoSource:
     def __init__(self, path: Path, name: str) -> None:
         self._path = path
         self._name = name
-        self._timeline = read_timeline(path, name)
-        self.times = self._timeline.times
+        self.timeline = read_timeline(path, name)
+        self.times = self.timeline.times
+        self._key_times = self.times[self.timeline.keyframes]
         self._can_seek = True
+        self._reformatter = VideoReformatter()  # setting one up takes longer than using it
         self._open()
         try:
             self.info = self._describe()
@@ -40,14 +44,14 @@ class VideoSource:
             self.close()
             raise
 
-    def read(self, time: float) -> Frame:
+    def read(self, time: float, edge: int | None = None) -> Frame:
         if time < self._position or self._keyframe_before(time) > self._position:
             self._jump(time)
         while self._position < time and self._decode_next():
             pass
         if self._frame is None:
             raise UnreadableError(self._name, "none of its frames can be decoded")
-        return Frame(self._position, self._upright(self._frame))
+        return Frame(self._position, self._displayed(self._frame, edge))
 
     def close(self) -> None:
         self._container.close()
@@ -58,10 +62,10 @@ class VideoSource:
         check_size(self._name, self._stream.width, self._stream.height)
         self._decode_next()
         width, height = self.read(self._position).image.size
-        duration = self._timeline.duration
+        duration = self.timeline.duration
         notices = [f"{self._name} is cut short; only its first {duration:.1f} seconds could be read."]
         mime = MIME_BY_FORMAT[self._container.format.name.split(",")[0]]
-        return MediaInfo("video", width, height, duration, mime, tuple(notices * self._timeline.cut_short))
+        return MediaInfo("video", width, height, duration, mime, tuple(notices * self.timeline.cut_short))
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self._path, self._name)
@@ -70,7 +74,7 @@ class VideoSource:
         self._restart_decoding()
 
     def _restart_decoding(self) -> None:
-        self._frames = _decodable_frames(self._container.demux(self._stream))
+        self._frames = decodable_frames(self._container.demux(self._stream))
         self._frame: av.VideoFrame | None = None  # the last one decoded, at `_position`
         self._position = -math.inf
 
@@ -81,18 +85,19 @@ class VideoSource:
         stamp = frame.dts if frame.pts is None else frame.pts
         if stamp is not None:
             self._frame = frame
-            self._position = round((stamp - self._timeline.origin) * self._tick, TIME_DECIMALS)
+            self._position = float(np.round((stamp - self.timeline.origin) * self._tick, TIME_DECIMALS))
         return True
 
     def _jump(self, time: float) -> None:
-        """Get to `time` or before it. A container that seeks late (MPEG-TS) is decoded from the start."""
+        """Get to `time` or before it, if need be by decoding from the start."""
         if self._can_seek:
-            with suppress(av.FFmpegError):
-                stamp = self._timeline.origin + round(time / self._tick)
-                self._container.seek(stamp, stream=self._stream)
-                self._restart_decoding()
-                if self._decode_next() and self._position <= time:
-                    return
+            # MPEG-TS seeks to any packet and then waits for the next keyframe, so aim before the last.
+            for aim in (time, self._keyframe_before(time) - 1):
+                with suppress(av.FFmpegError, OverflowError):
+                    self._container.seek(self.timeline.origin + round(aim / self._tick), stream=self._stream)
+                    self._restart_decoding()
+                    if self._decode_next() and self._position <= time:
+                        return
             self._can_seek = False
         elif time >= self._position:
             return
@@ -104,15 +109,17 @@ class VideoSource:
         return float(self._stream.time_base or 0)
 
     def _keyframe_before(self, time: float) -> float:
-        index = bisect_right(self._timeline.keyframes, time)
-        return self._timeline.keyframes[index - 1] if index else -math.inf
+        index = np.searchsorted(self._key_times, time, "right")
+        return float(self._key_times[index - 1]) if index else -math.inf
 
-    def _upright(self, frame: av.VideoFrame) -> Image.Image:
-        image = frame.to_image()
-        if (aspect := self._stream.sample_aspect_ratio) and aspect != 1:
-            size = (max(round(image.width * aspect), 1), image.height)
-            check_size(self._name, *size)
-            image = image.resize(size, Image.Resampling.BICUBIC)
+    def _displayed(self, frame: av.VideoFrame, edge: int | None) -> Image.Image:
+        size = fitted(frame.width * float(self._stream.sample_aspect_ratio or 1), frame.height, edge)
+        check_size(self._name, *size)
+        is_hdr = frame.color_trc == hdr.PQ
+        pixels = self._reformatter.reformat(
+            frame, *size, "rgb48le" if is_hdr else "rgb24", interpolation="AREA" if edge else None
+        ).to_ndarray()
+        image = Image.fromarray(hdr.tone_map(pixels) if is_hdr else pixels)
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             signs = tuple(np.sign(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]).tolist())
             if signs in TRANSPOSES:
@@ -120,7 +127,7 @@ class VideoSource:
         return image
 
 
-def _decodable_frames(packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+def decodable_frames(packets: Iterator[av.Packet]) -> Iterator[Any]:
     """A damaged packet costs its own frame, and a damaged container the rest; neither costs the video."""
     with suppress(av.FFmpegError):
         for packet in packets:

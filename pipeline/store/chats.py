@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pipeline.conversation import ModelIdentity, Shown, Upload
+from pipeline.conversation import Evidence, ModelIdentity, Passage, Shown, Upload
 from pipeline.events import Done
 from pipeline.store.database import Database
 from pipeline.store.uploads import NotFoundError, upload_from_row
@@ -33,6 +33,7 @@ class Turn:
     settings: dict[str, Any]
     created: float
     answer: Done | None  # None while it is being written, or if the process died meanwhile
+    evidence: tuple[Evidence, ...] = ()
 
     @property
     def uploads(self) -> list[Upload]:
@@ -53,7 +54,7 @@ class Chats:
     def turns(self, owner: str, chat_id: str) -> list[Turn]:
         with self._database.read() as db:
             parts = db.execute(
-                """SELECT turn_id, shown, uploads.* FROM turns
+                """SELECT turn_id, kind, shown, uploads.* FROM turns
                    JOIN parts ON turn_id = turns.id JOIN uploads ON uploads.id = upload_id
                    WHERE chat_id = ? AND turns.owner = ? ORDER BY position""",
                 (chat_id, owner),
@@ -63,11 +64,15 @@ class Chats:
                    WHERE chat_id = ? AND owner = ? ORDER BY id""",
                 (chat_id, owner),
             ).fetchall()
-        media = defaultdict(list)
+        media, evidence = defaultdict(list), defaultdict(list)
         for part in parts:
             fields = {name: tuple(value) for name, value in json.loads(part["shown"]).items()}
-            media[part["turn_id"]].append(Shown(upload_from_row(part), **fields))
-        return [_turn_from_row(row, tuple(media[row["id"]])) for row in rows]
+            if part["kind"] == "evidence":
+                passages = tuple(Passage(**passage) for passage in fields["passages"])
+                evidence[part["turn_id"]].append(Evidence(upload_from_row(part), fields["times"], passages))
+            else:
+                media[part["turn_id"]].append(Shown(upload_from_row(part), **fields))
+        return [_turn_from_row(row, media[row["id"]], evidence[row["id"]]) for row in rows]
 
     def add_turn(
         self,
@@ -75,6 +80,7 @@ class Chats:
         chat_id: str,
         question: str,
         media: Sequence[Shown],
+        evidence: Sequence[Evidence],
         model: ModelIdentity,
         settings: dict[str, Any],
         replacing: int | None = None,
@@ -95,12 +101,13 @@ class Chats:
                 "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING id",
                 (chat_id, owner, question, json.dumps(asdict(model)), json.dumps(settings), now),
             ).fetchone()
-            for position, shown in enumerate(media):
-                kind = shown.upload.info.kind
-                how = {"times": shown.times} if kind == "video" else {"tiles": shown.tiles}
+            parts: list[Shown | Evidence] = [*media, *evidence]
+            for position, part in enumerate(parts):
+                kind = "evidence" if isinstance(part, Evidence) else part.upload.info.kind
+                how = {name: value for name, value in asdict(part).items() if name != "upload"}
                 db.execute(
                     "INSERT INTO parts VALUES (?, ?, ?, ?, ?)",
-                    (turn_id, position, kind, shown.upload.id, json.dumps(how)),
+                    (turn_id, position, kind, part.upload.id, json.dumps(how)),
                 )
         return int(turn_id)
 
@@ -137,7 +144,7 @@ def _title(text: str) -> str:
     return " ".join(text.split())[:MAX_TITLE]
 
 
-def _turn_from_row(row: sqlite3.Row, media: tuple[Shown, ...]) -> Turn:
+def _turn_from_row(row: sqlite3.Row, media: list[Shown], evidence: list[Evidence]) -> Turn:
     answer = None
     if row["finish"] is not None:
         answer = Done(
@@ -148,4 +155,7 @@ def _turn_from_row(row: sqlite3.Row, media: tuple[Shown, ...]) -> Turn:
             **json.loads(row["figures"]),
         )
     model = ModelIdentity(**json.loads(row["model"]))
-    return Turn(row["id"], row["question"], media, model, json.loads(row["settings"]), row["created"], answer)
+    settings = json.loads(row["settings"])
+    return Turn(
+        row["id"], row["question"], tuple(media), model, settings, row["created"], answer, tuple(evidence)
+    )

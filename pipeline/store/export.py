@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from pipeline.conversation import Shown
 from pipeline.store.chats import ChatSummary, Turn
+from pipeline.text import clock
 
 JSON_VERSION = 1
 
@@ -20,6 +21,9 @@ def to_markdown(chat: ChatSummary, turns: Sequence[Turn]) -> str:
     blocks = [f"# {_literal(chat.title)}"]
     for turn in turns:
         blocks += ["## You", *(f"*{_describe(shown)}*" for shown in turn.media), _literal(turn.question)]
+        for evidence in turn.evidence:
+            blocks.append(f"*Looked up in {_describe(Shown(evidence.upload, evidence.times))}*")
+            blocks += [f"> {clock(passage.start)} {_literal(passage.text)}" for passage in evidence.passages]
         blocks.append(f"## {_literal(turn.model.name)}")
         if turn.answer:
             blocks += [_literal(turn.answer.answer), *(f"> {_literal(text)}" for text in turn.answer.notices)]
@@ -30,6 +34,9 @@ def to_markdown(chat: ChatSummary, turns: Sequence[Turn]) -> str:
 
 def _describe(shown: Shown) -> str:
     name = _literal(shown.upload.name)
+    if origin := shown.upload.info.origin:
+        name += f", region {','.join(map(str, origin.box))}" if origin.box else ""
+        name += "" if origin.time is None else f", at {origin.time:.1f} s"
     if not shown.times:
         return name
     return f"{name}, frames at {', '.join(f'{time:.1f}' for time in shown.times)} s"

@@ -5,9 +5,11 @@ import os
 import secrets
 import shutil
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from zlib import crc32
+
+from pipeline.store.files import checksum
 
 
 class MediaCache:
@@ -24,27 +26,46 @@ class MediaCache:
 
     def get(self, sha256: str, key: str, suffix: str) -> bytes | None:
         with suppress(OSError):
+            if path := self.find(sha256, key, suffix):
+                return path.read_bytes()
+        return None
+
+    def find(self, sha256: str, key: str, suffix: str) -> Path | None:
+        with suppress(OSError):
             for path in (self.root / sha256).glob(f"{_stem(key)}.*{suffix}"):
-                data = path.read_bytes()
-                if path.name == _name(key, suffix, data):
+                if path.name == _name(key, suffix, path):
                     with suppress(OSError):
                         os.utime(path)
-                    return data
+                    return path
                 path.unlink()
         return None
 
     def put(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
+        with self.creating(sha256, key, suffix) as path:
+            path.write_bytes(data)
+
+    def offer(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
+        """`put`, where a cache that cannot be written is not worth a word."""
+        with suppress(OSError):
+            self.put(sha256, key, suffix, data)
+
+    @contextmanager
+    def creating(self, sha256: str, key: str, suffix: str) -> Iterator[Path]:
+        """A file to write. After the block it is the entry, in place of any earlier one."""
         folder = self.root / sha256
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(exist_ok=True)
         partial = folder / f"{secrets.token_hex(8)}.partial"
         try:
-            partial.write_bytes(data)
-            partial.replace(folder / _name(key, suffix, data))
+            yield partial
+            size = partial.stat().st_size
+            entry = partial.replace(folder / _name(key, suffix, partial))
         finally:
             partial.unlink(missing_ok=True)
+        for earlier in set(folder.glob(f"{_stem(key)}.*{suffix}")) - {entry}:
+            earlier.unlink(missing_ok=True)
         with self._lock:
-            self._room -= len(data)
+            self._room -= size
             if self._room < 0:
                 self._trim()
 
@@ -85,5 +106,5 @@ def _stem(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def _name(key: str, suffix: str, data: bytes) -> str:
-    return f"{_stem(key)}.{crc32(data):08x}{suffix}"
+def _name(key: str, suffix: str, file: Path) -> str:
+    return f"{_stem(key)}.{checksum(file):08x}{suffix}"

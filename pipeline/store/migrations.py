@@ -55,4 +55,6 @@ MIGRATIONS: list[list[str]] = [
             for table in ("turns", "parts", "answers")
         ),
     ],
+    # No table changes, but parts of the kinds "subtitles" and "evidence" appear, which version 1 cannot read.
+    [],
 ]

@@ -7,15 +7,15 @@ import sqlite3
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from pipeline import media
-from pipeline.conversation import MediaInfo, Upload
+from pipeline.conversation import MediaInfo, Origin, Upload
 from pipeline.errors import FrametalkError, writing
-from pipeline.media.source import UnreadableError
+from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
 from pipeline.store.database import Database
 from pipeline.store.media_cache import MediaCache
 
@@ -40,7 +40,7 @@ class Uploads:
     def path(self, sha256: str) -> Path:
         return self._folder / sha256
 
-    def add(self, owner: str, name: str, chunks: Iterable[bytes]) -> Upload:
+    def add(self, owner: str, name: str, chunks: Iterable[bytes], origin: Origin | None = None) -> Upload:
         """Copy, hash and probe a file. One that cannot be read leaves nothing behind."""
         self._sweep()
         upload_id = secrets.token_hex(16)
@@ -49,7 +49,7 @@ class Uploads:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             try:
                 sha256 = _copy(chunks, partial, name)
-                upload = Upload(upload_id, sha256, name, media.probe(partial, name))
+                upload = Upload(upload_id, sha256, name, replace(media.probe(partial, name), origin=origin))
                 with self._database.write() as db:
                     db.execute(
                         "INSERT INTO uploads VALUES (?, ?, ?, ?, ?, ?)",
@@ -118,8 +118,8 @@ def _copy(chunks: Iterable[bytes], target: Path, name: str) -> str:
     digest = hashlib.sha256()
     with target.open("wb") as file:
         for chunk in chunks:
-            if file.tell() + len(chunk) > media.MAX_BYTES:
-                raise UnreadableError(name, media.TOO_LARGE)
+            if file.tell() + len(chunk) > MAX_BYTES:
+                raise UnreadableError(name, TOO_LARGE)
             digest.update(chunk)
             file.write(chunk)
     return digest.hexdigest()

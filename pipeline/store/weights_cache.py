@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 from filelock import FileLock, Timeout
 
 from pipeline.errors import writing
+from pipeline.store.files import checksum
 
 MANIFEST = "manifest.json"
 
@@ -108,9 +108,8 @@ def _checksums(folder: Path) -> dict[str, Any]:
     files = {}
     for path in folder.rglob("*"):
         if path.is_file() and path.name != MANIFEST and not path.name.startswith("."):
-            checksum = 0
-            with path.open("rb") as file:
-                while chunk := file.read(2**20):
-                    checksum = crc32(chunk, checksum)
-            files[path.relative_to(folder).as_posix()] = {"bytes": path.stat().st_size, "crc32": checksum}
+            files[path.relative_to(folder).as_posix()] = {
+                "bytes": path.stat().st_size,
+                "crc32": checksum(path),
+            }
     return files

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from pipeline import FrametalkError
 from pipeline.budget import Budget
 from pipeline.conversation import MediaInfo, Message, Shown, Upload
+from pipeline.media.sampling import frame_count
 
 
 def video(name, duration=600.0):
@@ -26,7 +27,11 @@ def assistant(words):
 
 
 def evenly(upload, count):
-    return tuple(upload.info.duration * index / count for index in range(count))
+    return Shown(upload, tuple(upload.info.duration * index / count for index in range(count)))
+
+
+def up_to(cap):
+    return lambda upload: frame_count(upload.info.duration, cap)
 
 
 def names(messages):
@@ -39,12 +44,12 @@ def budget(family):
 
 
 def test_files_that_fit_get_a_frame_a_second_up_to_the_cap(budget):
-    media, notices = budget.plan([video("short", 4.2), video("long")], 8, evenly)
+    media, notices = budget.plan([video("short", 4.2), video("long")], up_to(8), evenly)
     assert ([len(shown.times) for shown in media], notices) == ([4, 8], [])
 
 
 def test_the_longest_videos_give_way_and_the_user_is_told(budget, family):
-    media, notices = budget.plan([video("a"), video("short", 3.0), video("b")], 64, evenly)
+    media, notices = budget.plan([video("a"), video("short", 3.0), video("b")], up_to(64), evenly)
     assert [len(shown.times) for shown in media] == [7, 3, 7]
     assert sum(map(family.media_tokens, media)) <= budget.media_limit
     assert notices == [f"To fit the context, {name} is shown with 7 frames instead of 64." for name in "ab"]
@@ -52,7 +57,7 @@ def test_the_longest_videos_give_way_and_the_user_is_told(budget, family):
 
 def test_large_photos_give_up_tiles(budget):
     photo = Upload("p", "p", "p.jpg", MediaInfo("image", 4032, 3024, None, ""))
-    media, notices = budget.plan([photo] * 4, None, evenly)
+    media, notices = budget.plan([photo] * 4, up_to(None), evenly)
     assert ({shown.tiles for shown in media}, len(notices)) == ({(2, 2)}, 4)
 
 

@@ -92,7 +92,7 @@ def test_the_files_of_an_old_turn_that_is_undone_are_not_taken_for_abandoned(cha
 
 
 def test_a_stream_past_the_size_limit_is_refused_and_leaves_nothing(chat, monkeypatch):
-    monkeypatch.setattr("pipeline.media.MAX_BYTES", 1000)
+    monkeypatch.setattr("pipeline.store.uploads.MAX_BYTES", 1000)
     with pytest.raises(FrametalkError, match=r"big\.mp4: it is over the limit"):
         chat.history().receive("big.mp4", iter(lambda: b"x" * 100, None))
     assert on_disk(chat) == (0, 0)

@@ -16,7 +16,7 @@ def reference_inputs(processor, messages, read):
         for shown in message.media:
             # File by file: given both kinds at once, the processor returns only the videos' pixels.
             if shown.times:
-                videos.append([read(shown.upload, time) for time in shown.times])
+                videos.append([read(shown, index) for index in range(len(shown.times))])
                 indices = [round(time * 1000) for time in shown.times]
                 duration = shown.upload.info.duration
                 metadata.append(
@@ -24,7 +24,7 @@ def reference_inputs(processor, messages, read):
                 )
                 inputs = processor.video_processor(videos[-1:], do_sample_frames=False, return_tensors="pt")
             else:
-                images.append(read(shown.upload, 0))
+                images.append(read(shown, 0))
                 inputs = processor.image_processor(images[-1:], return_tensors="pt")
             pixels += inputs["pixel_values"][0]
     text = processor.apply_chat_template(conversation, add_generation_prompt=True)

@@ -4,48 +4,67 @@ import json
 import os
 import shlex
 import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pipeline import AnswerSettings, Chat, Done, FrametalkError, Progress, Settings, Showing, Text
-from pipeline.errors import writing
+from pipeline.conversation import Shown
+from pipeline.evidence.finder import Awaited
 from pipeline.media import probe
+from pipeline.media.download import is_url
+from pipeline.media.region import Mark, MarkedFile
 from ui import wording
+from ui.cli.files import local_file, mark_of, scratch_folder
 from ui.cli.options import option, options_for
 from ui.cli.terminal import print_aside, print_error, printable, progress_line
 
-HINT = "Type a question. /attach FILE... adds files, /new starts over, Ctrl-C stops an answer, /quit ends."
+HINT = "Type a question. /attach FILE... adds files; also /timeline, /new and /quit. Ctrl-C stops an answer."
 
 
 @options_for("settings", Settings, *(name for name in Settings.model_fields if name != "home"))
 @options_for("answer_settings", AnswerSettings)
 def ask(
-    files: Annotated[list[Path] | None, typer.Argument(help="Videos and photos for the first turn.")] = None,
+    files: Annotated[
+        list[str] | None, typer.Argument(help="Videos, photos, subtitles, folders of frames or URLs.")
+    ] = None,
     question: Annotated[
         list[str] | None,
         typer.Option("--question", "-q", help="One turn; repeat it for more. [env var: FRAMETALK_QUESTION]"),
     ] = None,
     as_json: Annotated[bool, option("json", "Print one line of JSON a turn.")] = False,
+    region: Annotated[
+        str | None, option("region", "Ask about this part of the file: X,Y,W,H in pixels.")
+    ] = None,
+    mask: Annotated[
+        Path | None, option("mask", "Ask about the part that is bright or opaque in this picture.")
+    ] = None,
+    at: Annotated[
+        str | None, option("at", "Ask about a video's frame at this time, or a region of it.")
+    ] = None,
+    wait_for_index: Annotated[bool, option("wait_for_index", "Index a long video before answering.")] = False,
     *,
     settings: Settings,
     answer_settings: AnswerSettings,
 ) -> None:
     """Ask about videos and photos. Without a question, chat interactively. The chat is not saved."""
-    files = _readable(files or [])  # before the model, which takes seconds to load
     # Not left to typer, which would split the variable into a question for each word.
     questions = question or list(filter(None, [os.environ.get("FRAMETALK_QUESTION")]))
-    with writing("a temporary chat"):
-        home = tempfile.TemporaryDirectory(prefix="frametalk-")
-    with home:
-        chat = Chat(settings.model_copy(update={"home": Path(home.name)}))
+    mark = mark_of(region, mask, at)
+    if mark and len(files or []) != 1:
+        raise FrametalkError("--region, --mask and --at are for exactly one file.")
+    with (
+        scratch_folder() as scratch,
+        closing(Chat(settings.model_copy(update={"home": scratch / "home"}))) as chat,
+    ):
+        terminal = TerminalChat(chat, answer_settings, as_json, wait_for_index, scratch)
+        terminal.attach(files or [], mark)  # before the model, which takes seconds to load
         with progress_line() as show:
             chat.load(show)
-        terminal = TerminalChat(chat, answer_settings, as_json, files)
         for text in questions:
             terminal.turn(text)
         if not questions:
@@ -53,12 +72,23 @@ def ask(
 
 
 class TerminalChat:
-    def __init__(self, chat: Chat, settings: AnswerSettings, as_json: bool, files: list[Path]) -> None:
+    def __init__(
+        self, chat: Chat, settings: AnswerSettings, as_json: bool, wait_for_index: bool, scratch: Path
+    ) -> None:
         self._chat = chat
         self._settings = settings
         self._as_json = as_json
-        self._files = files  # go with the next question
+        self._wait_for: list[Awaited] = ["speech", "index"] if wait_for_index else ["speech"]
+        self._scratch = scratch
+        self._files: list[Path | MarkedFile] = []  # go with the next question
         self._chat_id = chat.new_id()
+
+    def attach(self, arguments: Sequence[str], mark: Mark | None = None) -> None:
+        with progress_line() as show:
+            files = [local_file(argument, self._scratch, show) for argument in arguments]
+        for path, name in files:
+            probe(path, name, self._chat.settings.fps)
+        self._files += [MarkedFile(path, mark) if mark else path for path, _ in files]
 
     def converse(self) -> None:
         interactive = sys.stdin.isatty()
@@ -80,10 +110,18 @@ class TerminalChat:
                 print_aside("\nStopped")
 
     def turn(self, question: str) -> None:
-        events = self._chat.ask(question, self._files, chat_id=self._chat_id, settings=self._settings)
-        with closing(events), ExitStack() as spinner:
+        with ExitStack() as stack:
+            spinner = stack.enter_context(ExitStack())
             show = spinner.enter_context(progress_line())
-            for event in events:
+            events = self._chat.ask(
+                question,
+                self._files,
+                chat_id=self._chat_id,
+                settings=self._settings,
+                wait_for=self._wait_for,
+                on_progress=show,
+            )
+            for event in stack.enter_context(closing(events)):
                 match event:
                     case Progress():
                         show(event)
@@ -101,7 +139,7 @@ class TerminalChat:
         if command == "/new":
             self._chat_id, self._files = self._chat.new_id(), []
         elif command == "/attach":
-            self._files += _readable(_typed_paths(rest))
+            self.attach(_typed_files(rest))
         elif line:
             self.turn(line)
 
@@ -116,16 +154,10 @@ class TerminalChat:
             print_aside(wording.figures(done))
 
 
-def _readable(files: Sequence[Path]) -> list[Path]:
-    for file in files:
-        probe(file, str(file))
-    return list(files)
-
-
-def _typed_paths(text: str) -> list[Path]:
+def _typed_files(text: str) -> list[str]:
     """Quoted as in a shell, which is how a terminal pastes a dropped file."""
     try:
-        return [Path(word).expanduser() for word in shlex.split(text)]
+        return [word if is_url(word) else str(Path(word).expanduser()) for word in shlex.split(text)]
     except (ValueError, RuntimeError) as error:
         raise FrametalkError(f"Cannot tell which files {text} names: {str(error).lower()}.") from error
 
@@ -140,10 +172,15 @@ def _record(done: Done, showing: Showing) -> dict[str, object]:
         "prompt_tokens": done.prompt_tokens,
         "cached_tokens": done.cached_tokens,
         "frames_encoded": done.frames_encoded,
-        "frames": [
-            {"file": shown.upload.name, "time": time}
-            for shown in showing.in_context
-            for time in shown.times or [0.0]
-        ],
+        "frames": [frame for shown in showing.in_context for frame in _frames(shown)],
+        "moments": [{"file": e.upload.name, "time": time} for e in showing.evidence for time in e.times],
+        "speech": [{"file": e.upload.name, **asdict(p)} for e in showing.evidence for p in e.passages],
         "notices": done.notices,
     }
+
+
+def _frames(shown: Shown) -> list[dict[str, object]]:
+    name, origin = shown.upload.name, shown.upload.info.origin
+    if origin:
+        return [{"file": name, "time": origin.time or 0.0, "region": origin.box}]
+    return [{"file": name, "time": time} for time in shown.times or [0.0]]

@@ -2,26 +2,31 @@
 
 import json
 import tempfile
+import threading
 from contextlib import closing
-from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from pipeline import Settings
+from pipeline.background import Tasks
+from pipeline.conversation import Shown, Upload
 from pipeline.errors import writing
 from pipeline.media import open_media
-from pipeline.media.sampling import frame_count, sample_frames
+from pipeline.media.chooser import FrameChooser
+from pipeline.media.pictures import PictureReader, Pictures
+from pipeline.store.media_cache import MediaCache
 from pipeline.text import one_line
 from ui import wording
+from ui.cli.files import local_file, scratch_folder
 from ui.cli.options import option, options_for
-from ui.cli.terminal import print_aside, printable
+from ui.cli.terminal import print_aside, printable, progress_line
 
 
-@options_for("settings", Settings, "frames")
+@options_for("settings", Settings, "frames", "fps", "video_reader")
 def look(
-    file: Annotated[Path, typer.Argument(help="A video or a photo.")],
+    file: Annotated[str, typer.Argument(help="A video, a photo, a folder of frames or a URL.")],
     out: Annotated[
         Path | None, option("out", "The folder for the frames; by default a temporary one.")
     ] = None,
@@ -30,27 +35,40 @@ def look(
     settings: Settings,
 ) -> None:
     """Say what a file is, and write the frames that would be chosen. Loads no model."""
-    name = one_line(str(file))
     written = []
-    with closing(open_media(file, name)) as source:
-        info = source.info
-        frames = sample_frames(source, frame_count(info.duration or 0, settings.frames))
-        first = next(frames)  # a file that cannot be decoded leaves no empty folder behind
-        with writing(f"the frames in {out or 'a temporary folder'}"):
-            folder = out or Path(tempfile.mkdtemp(prefix="frametalk-look-"))
-            folder.mkdir(parents=True, exist_ok=True)
-            for number, frame in enumerate(chain([first], frames), 1):
-                path = folder.absolute() / f"{one_line(file.stem)[:48]}-frame-{number:03}.png"
-                frame.image.save(path, compress_level=1)
-                written.append((frame.time, str(path)))
+    with scratch_folder() as scratch, progress_line() as show:
+        path, name = local_file(file, scratch, show)
+        with closing(open_media(path, name, settings.fps)) as source:
+            info = source.info
+        # As a chat would choose them, but from where the file is, and with nothing kept.
+        cache, tasks = MediaCache(scratch / "cache", 10**12), Tasks()
+        pictures = Pictures(lambda sha256: path, cache, settings.fps)
+        chooser = FrameChooser(settings, pictures, cache, tasks)
+        shown = Shown(Upload("", "file", name, info))
+        with closing(PictureReader(pictures)) as read:
+            try:
+                if info.kind == "video":
+                    shown = chooser.overview(
+                        shown.upload, chooser.count(shown.upload), threading.Event(), show
+                    )
+            finally:
+                tasks.stop()
+            with writing(f"the frames in {out or 'a temporary folder'}"):
+                folder = out or Path(tempfile.mkdtemp(prefix="frametalk-look-"))
+                folder.mkdir(parents=True, exist_ok=True)
+                for index, time in enumerate(shown.times or [0.0]):
+                    target = folder.absolute() / f"{one_line(path.stem)[:48]}-frame-{index + 1:03}.png"
+                    read(shown, index).save(target, compress_level=1)
+                    written.append((time, str(target)))
+    notices = [*info.notices, *chooser.notices([shown])]
 
     if as_json:
         facts = {"kind": info.kind, "width": info.width, "height": info.height, "duration": info.duration}
         chosen = [{"time": time, "path": path} for time, path in written]
-        print(json.dumps({**facts, "frames": chosen, "notices": info.notices}))
+        print(json.dumps({**facts, "frames": chosen, "notices": notices}))
         return
     print(printable(f"{name}: {info.kind}, {wording.describe_media(info)}"))
     for time, saved in written:
         print(printable(f"{time:9.2f} s  {saved}"))
-    for notice in info.notices:
+    for notice in notices:
         print_aside(notice)

@@ -1,10 +1,20 @@
 """An answer as HTML: lists, tables, emphasis and code, and nothing that can run or fetch."""
 
 import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
+from markdown_it.token import Token
 from markupsafe import Markup
+
+from pipeline.conversation import Upload
+from pipeline.evidence import times
+
+TIME_LINK = Markup(
+    '<a href="#t={time}" title="{name}" data-action="jump" data-target="{id}" data-time="{time}">{text}</a>'
+)
 
 # Markdown would read 2*3*4 and __init__ as emphasis, and drop characters that the model meant.
 LITERAL = re.compile(r"_+|(?<=\w)\*+(?=[\w(])")
@@ -25,5 +35,23 @@ _MARKDOWN.enable(["newline", "list", "table", "heading", "fence", "backticks", "
 _MARKDOWN.inline.ruler.before("emphasis", "literal", _literal)
 
 
-def render_answer(text: str) -> Markup:
-    return Markup(_MARKDOWN.render(text))
+def _text_with_links(renderer: object, tokens: Sequence[Token], index: int, options: object, env: Any) -> str:
+    """The only links are our own, from a time to that place in a video."""
+    html = Markup()
+    for number, piece in enumerate(re.split(f"({times.CLOCK})", tokens[index].content)):
+        if number % 2 and (video := env["link"](env["so far"], time := times.seconds(piece))):
+            html += TIME_LINK.format(id=video.id, name=video.name, time=time, text=piece)
+        else:
+            html += piece
+        env["so far"] += piece
+    env["so far"] += " "
+    return str(html)
+
+
+_MARKDOWN.add_render_rule("text", _text_with_links)
+
+
+def render_answer(
+    text: str, link: Callable[[str, float], Upload | None] = lambda before, time: None
+) -> Markup:
+    return Markup(_MARKDOWN.render(text, {"link": link, "so far": ""}))

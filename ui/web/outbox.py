@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, field
 
 from pipeline import AnswerSettings, Chat, Event, FrametalkError, Notice, Progress, Showing, Text
-from pipeline.conversation import Shown, Upload
+from pipeline.conversation import Evidence, Shown, Upload
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ class Work:
     stop: threading.Event = field(default_factory=threading.Event)
     ended: threading.Event = field(default_factory=threading.Event)
     media: tuple[Shown, ...] | None = None
+    evidence: tuple[Evidence, ...] = ()
     turn_id: int | None = None  # once a question is saved
     progress: Progress | None = None
     answer: str = ""
@@ -31,7 +32,8 @@ class Work:
     def absorb(self, event: Event) -> None:
         match event:
             case Showing():
-                self.media, self.turn_id = event.media, event.turn_id
+                self.media, self.evidence, self.turn_id = event.media, event.evidence, event.turn_id
+                self.progress = None
             case Progress():
                 self.progress = event
             case Text():
@@ -149,6 +151,7 @@ class Outbox:
                 replacing=message.replacing,
                 owner=self._owner,
                 stop=message.stop,
+                on_progress=message.absorb,
             ):
                 message.absorb(event)
         except Exception as error:

@@ -12,9 +12,8 @@ from starlette.requests import ClientDisconnect
 
 from pipeline import Chat
 from pipeline.history import History
-from pipeline.media import MAX_BYTES, TOO_LARGE
 from pipeline.media.pictures import STILL_EDGE, THUMBNAIL_EDGE
-from pipeline.media.source import UnreadableError
+from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
 from ui.web.guard import owner_of
 from ui.web.view import file_state
 
@@ -33,7 +32,7 @@ def page_routes(chat: Chat) -> APIRouter:
         """The body is the file itself, which goes straight into the store."""
         if int(request.headers.get("content-length", 0)) > MAX_BYTES:
             raise UnreadableError(name, TOO_LARGE)
-        return file_state(history(request).receive(name, _body(request)))
+        return file_state(history(request).receive(name, body_of(request)))
 
     @router.get("/uploads/{upload_id}")
     def original(request: Request, upload_id: str) -> Response:
@@ -66,7 +65,7 @@ def page_routes(chat: Chat) -> APIRouter:
     return router
 
 
-def _body(request: Request) -> Iterator[bytes]:
+def body_of(request: Request) -> Iterator[bytes]:
     """The request's body, for a handler that runs in a thread."""
     stream = request.stream()
 

@@ -18,6 +18,7 @@ from ui.web.guard import Guard
 from ui.web.page import THEME, build_page
 from ui.web.routes import page_routes
 from ui.web.tabs import Tabs
+from ui.web.video_routes import video_routes
 
 
 def create_app(tabs: Tabs, host: str) -> FastAPI:
@@ -34,6 +35,7 @@ def create_app(tabs: Tabs, host: str) -> FastAPI:
         return JSONResponse({"status": "ready" if chat.model else "loading"}, 200 if chat.model else 503)
 
     # Before Gradio, which takes every path that is left.
+    app.include_router(video_routes(chat))
     app.include_router(page_routes(chat))
     app.mount("/page/assets", StaticFiles(directory=ASSETS))
     return gr.mount_gradio_app(
@@ -71,6 +73,7 @@ class WebServer:
 
     def __exit__(self, *exception: object) -> None:
         self._tabs.close_all()  # saves the answers under way
+        self._tabs.chat.close()
         self._server.should_exit = True
         # An open page never ends its heartbeat, and uvicorn would wait for it.
         for connection in list(self._server.server_state.connections):

@@ -107,6 +107,7 @@ class Tab:
             settings=work.settings,
             owner=self.owner,
             stop=work.stop,
+            on_progress=work.absorb,
         )
         try:
             if not _wait_until(lambda: self.chat.model is not None, work.stop):

@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader
 
 from assets import ASSETS
-from pipeline import Progress
-from pipeline.conversation import Shown, Upload
+from pipeline import FrametalkError, Progress
+from pipeline.conversation import Evidence, Shown, Upload
+from pipeline.evidence.transcripts import pair_subtitles
 from pipeline.store.chats import Turn
-from pipeline.text import count
+from pipeline.text import clock, count
 from ui import wording
+from ui.web.links import Linker
 from ui.web.markdown import render_answer
 from ui.web.outbox import Outgoing, Work
 from ui.web.tab import Tab
@@ -21,7 +24,11 @@ TEMPLATES = Environment(
     loader=FileSystemLoader(ASSETS / "templates"), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 TEMPLATES.filters.update(
-    answer=render_answer, figures=wording.figures, media=wording.describe_media, model=wording.describe_model
+    answer=render_answer,
+    figures=wording.figures,
+    media=wording.describe_media,
+    model=wording.describe_model,
+    clock=clock,
 )
 
 
@@ -36,6 +43,7 @@ def file_state(upload: Upload) -> dict[str, object]:
         "kind": upload.info.kind,
         "details": wording.describe_media(upload.info),
         "duration": upload.info.duration,
+        "is_cut": upload.info.origin is not None,
     }
 
 
@@ -69,7 +77,7 @@ class View:
         return {
             **self._saved,
             "header": render("header", title=self._title, model=model, loading=loading),
-            "outbox": render("outbox", messages=messages, model=model, loading=loading),
+            "outbox": render("outbox", messages=messages, linker=self._linker, model=model, loading=loading),
             "controls": render("controls", live=live),
             "state": json.dumps(state),
         }
@@ -98,9 +106,17 @@ class View:
         self._saved = {
             "chats": render("chats", chats=chats, open_id=chat_id),
             "turns": render(
-                "turns", turns=turns, is_idle=is_idle, is_empty=not messages, answering=answering
+                "turns",
+                turns=turns,
+                linker=self._linker,
+                is_idle=is_idle,
+                is_empty=not messages,
+                answering=answering,
             ),
         }
+
+    def _linker(self, turn_id: int | None, question: str, evidence: Sequence[Evidence]) -> Linker:
+        return Linker(question, [turn.uploads for turn in self._turns if turn.id <= (turn_id or 0)], evidence)
 
     def _files(self, works: Sequence[Work]) -> dict[str, dict[str, object]]:
         """By upload id, in the order of the conversation."""
@@ -110,6 +126,10 @@ class View:
             files |= {shown.upload.id: _shown_state(shown) for shown in work.media or ()}
             for upload in work.uploads:
                 files[upload.id] |= _status(work, upload)
+        with suppress(FrametalkError):  # the message that has the file says so
+            sent = [*(turn.uploads for turn in self._turns), *(work.uploads for work in works)]
+            for video_id, subtitles in pair_subtitles(sent).items():
+                files[video_id]["subtitles"] = subtitles.id
         return files
 
 
@@ -119,14 +139,14 @@ def _shown_state(shown: Shown) -> dict[str, object]:
     else:
         rows, columns = shown.tiles
         seen = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
-    frames = [{"time": time, "label": wording.clock(time)} for time in shown.times]
+    frames = [{"time": time, "label": clock(time)} for time in shown.times]
     return {**file_state(shown.upload), "frames": frames, "seen": seen}
 
 
 def _status(work: Work, upload: Upload) -> dict[str, object]:
     progress = work.progress
     if progress and progress.file == upload.name:
-        return {"status": str(progress), "watched": progress.done - 1}
+        return {"status": str(progress), "watched": progress.done - 1 if progress.stage == "Watching" else 0}
     if isinstance(work, Outgoing) or work.error:
         return {}
     if work.ended.is_set():

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from pipeline.backends.torch import devices
+from pipeline.backends.torch.layers import before_each_layer
 from pipeline.engine.answer import Answer
 from pipeline.events import Finish, Progress
 
@@ -41,11 +42,7 @@ class Generator:
         self._model = model
         self._device = device
         self._requests: deque[Request] = deque()  # the first is the one being answered
-        # Before every layer, since on a CPU the first token can be half a minute away.
-        for stack in model.modules():
-            if isinstance(stack, torch.nn.ModuleList):
-                for layer in stack:
-                    layer.register_forward_pre_hook(lambda *arguments: self._heed_stops())
+        before_each_layer(model, self._heed_stops)
 
     @property
     def has_work(self) -> bool:

@@ -1,6 +1,5 @@
 """Real weights, unquantized and exact, from the file to the logits, beside transformers' forward pass."""
 
-from contextlib import closing
 from dataclasses import replace
 from zlib import crc32
 
@@ -11,7 +10,7 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from pipeline.conversation import Message
-from pipeline.media import open_media
+from pipeline.media.pictures import PictureReader
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
 from tests.support.files import CAT, SCENES
@@ -61,10 +60,7 @@ def difference(chat, model, reference, done, reverse_frames=False):
     processor, forward = reference
     history = chat.history()
 
-    def read(upload, time):
-        with closing(open_media(history.file(upload.id), upload.name)) as source:
-            return source.read(time).image
-
+    read = PictureReader(chat._pictures)
     messages = []
     for turn in history.turns("chat"):
         messages.append(Message("user", turn.question, turn.media))

@@ -32,7 +32,8 @@ def clip(duration, *times):
     return Shown(Upload("id", "clip", "clip", MediaInfo("video", 48, 80, duration, "")), times)
 
 
-def read(upload, time):
+def read(shown, index):
+    upload, time = shown.upload, (shown.times or [0])[index]
     shape = (upload.info.height, upload.info.width, 3)
     return Image.fromarray(np.random.default_rng(int(time * 10)).integers(0, 256, shape, np.uint8))
 

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageCms
 
 from pipeline import FrametalkError
 from pipeline.media import open_media, probe
@@ -45,10 +45,41 @@ def test_an_animation_is_a_video(tmp_path, suffix):
     assert (info.kind, info.duration, image.getpixel((0, 0))) == ("video", 0.8, (0, 0, 255))
 
 
-def test_half_a_photo_is_refused(tmp_path):
-    (path := tmp_path / "half.jpg").write_bytes(CAT.read_bytes()[:9000])
-    with pytest.raises(FrametalkError, match=r"half\.jpg: the image is damaged"):
+@pytest.mark.parametrize(("form", "options"), [("jpg", {}), ("jpg", {"progressive": True}), ("png", {})])
+def test_what_survives_of_a_photo_is_used(tmp_path, form, options):
+    (whole := Image.open(CAT)).save(path := tmp_path / f"half.{form}", **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    info, image = read(path)
+    assert "is cut short; part of the picture is missing" in info.notices[0]
+    assert np.abs(np.asarray(image, int) - whole)[:80].mean() < 6
+
+
+def test_and_of_an_animation(tmp_path):
+    first, *rest = (Image.open(CAT).rotate(90 * turn) for turn in range(4))
+    first.save(path := tmp_path / "half.gif", save_all=True, append_images=rest, duration=500)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    info, image = read(path, 0.5)
+    assert (info.duration, image.size, "first 1.0 seconds" in info.notices[0]) == (1, first.size, True)
+
+
+def test_a_photo_of_which_nothing_survives_is_refused(tmp_path):
+    (path := tmp_path / "stub.jpg").write_bytes(CAT.read_bytes()[:300])
+    with pytest.raises(FrametalkError, match=r"Cannot read stub\.jpg"):
         probe(path, path.name)
+
+
+@pytest.mark.parametrize(("name", "mode"), [("a.heic", "RGB"), ("a.avif", "RGB"), ("a.JPG", "CMYK")])
+def test_other_formats_keep_their_colours(tmp_path, name, mode):
+    Image.new("RGB", (64, 48), (200, 40, 40)).convert(mode).save(tmp_path / name)
+    assert read(tmp_path / name)[1].getpixel((9, 9)) == pytest.approx((200, 40, 40), abs=6)
+
+
+def test_a_colour_profile_is_applied(tmp_path):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"....").replace(b"bXYZ", b"rXYZ").replace(b"....", b"bXYZ")
+    profile = swapped.replace("sRGB".encode("utf-16-be"), "Swap".encode("utf-16-be"))
+    Image.new("RGB", (8, 8), "red").save(path := tmp_path / "swapped.png", icc_profile=profile)
+    assert read(path)[1].getpixel((0, 0)) == pytest.approx((0, 0, 255), abs=2)
 
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):

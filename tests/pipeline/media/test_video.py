@@ -9,13 +9,14 @@ from PIL import Image
 
 from pipeline import FrametalkError
 from pipeline.media import open_media, probe
-from pipeline.media.sampling import default_frame_cap, frame_count, sample_frames
+from pipeline.media.sampling import choose_times, default_frame_cap, frame_count
 from tests.support.files import counting_video, frame_number, write_video
 
 
 def sampled(path, count):
     with closing(open_media(path, path.name)) as source:
-        return source.info, list(sample_frames(source, count))
+        times = choose_times(source, 0, source.info.duration, count, None)
+        return source.info, list(map(source.read, times))
 
 
 @pytest.mark.parametrize(
@@ -97,6 +98,76 @@ def test_what_survives_of_a_cut_off_download_is_used(tmp_path, into_packet):
     assert info.notices == ("cut.mp4 is cut short; only its first 2.1 seconds could be read.",)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("cut.mkv", "libx264"), ("cut.webm", "libvpx"), ("cut.avi", "mpeg4")]
+)
+def test_a_cut_is_noticed_where_the_index_went_with_it(tmp_path, name, codec):
+    path = counting_video(tmp_path / name, codec=codec)
+    with av.open(path) as container:
+        cut = [packet.pos for packet in container.demux()][25]
+    path.write_bytes(path.read_bytes()[: cut - 8 * name.endswith("avi")])
+    info, _ = sampled(path, 2)
+    assert 2 <= info.duration < 3 and "is cut short" in info.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mov", "libx265"), ("a.mkv", "libsvtav1"), ("a.ivf", "libvpx")]
+)
+def test_other_codecs(tmp_path, name, codec):
+    images = [Image.new("RGB", (128, 96), (200, 40, 40))] * 5
+    info, (frame,) = sampled(write_video(tmp_path / name, images, codec=codec), 1)
+    assert (info.duration, frame.image.getpixel((9, 9))) == (0.5, pytest.approx((200, 40, 40), abs=6))
+
+
+def test_hdr10_is_tone_mapped(tmp_path):
+    def code(nits):
+        power = (nits / 10_000) ** 0.1593017578125
+        return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+
+    # Middle grey, sRGB's red at 100 nits in BT.2020's primaries, and two highlights.
+    nits = np.array([[36.5] * 3, [62.7, 6.9, 1.6], [400] * 3, [2000] * 3])
+    pixels = (code(nits) * 65535).astype(np.uint16)[None].repeat(32, 0).repeat(32, 1)
+    with av.open(path := tmp_path / "hdr.mp4", "w") as container:
+        stream = container.add_stream("libx265", 10, width=128, height=32, pix_fmt="yuv420p10le")
+        stream.codec_context.color_trc, stream.codec_context.color_primaries = 16, 9
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb48le")), *stream.encode()])
+    grey, red, bright, brighter = np.asarray(sampled(path, 1)[1][0].image, int)[16, 16::32]
+    assert grey == pytest.approx([117] * 3, abs=5)
+    assert red[0] == pytest.approx(185, abs=6) and max(red[1:]) < 25
+    assert 220 < bright[0] < brighter[0]
+
+
+def test_a_variable_rate_keeps_each_frames_own_time(tmp_path):
+    with av.open(path := tmp_path / "screen.mkv", "w") as container:
+        stream = container.add_stream("libx264", 10, width=64, height=48)
+        for pts in (0, 1, 2, 50, 90):
+            frame = av.VideoFrame.from_image(Image.new("RGB", (64, 48), (pts * 2,) * 3))
+            frame.pts = pts
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    info, frames = sampled(path, 9)
+    assert (info.duration, [frame.time for frame in frames]) == (9.1, [0.2, 5.0])
+
+
+def test_an_edit_list_hides_what_was_trimmed(tmp_path):
+    info, frames = sampled(counting_video(tmp_path / "trimmed.mp4", first_pts=-15), 1)
+    assert (info.duration, frame_number(frames[0].image)) == (2.5, 27)
+
+
+def test_the_size_may_change_part_way(tmp_path):
+    small = write_video(tmp_path / "a.ts", [Image.new("RGB", (64, 48))] * 10, first_pts=10)
+    large = write_video(tmp_path / "b.ts", [Image.new("RGB", (128, 64))] * 10, first_pts=20)
+    (path := tmp_path / "joined.ts").write_bytes(small.read_bytes() + large.read_bytes())
+    info, frames = sampled(path, 2)
+    assert (info.width, [frame.image.size for frame in frames]) == (64, [(64, 48), (128, 64)])
+
+
+def test_a_video_past_the_limit_on_length_is_refused(tmp_path):
+    path = write_video(tmp_path / "days.mkv", [Image.new("RGB", (64, 48))] * 30, fps=Fraction(1, 3600))
+    with pytest.raises(FrametalkError, match="over the limit of 24 hours"):
+        probe(path, path.name)
+
+
 def sound_only(path):
     with av.open(path, "w") as container:
         stream = container.add_stream("aac", 8000, layout="mono")
@@ -114,7 +185,7 @@ def playlist(path):
     ("make", "cause"),
     [
         (lambda path: None, "no such file"),
-        (lambda path: path.mkdir(), "it is not a file"),
+        (lambda path: path.mkdir(), "a folder with no numbered pictures"),
         (lambda path: path.touch(), "the file is empty"),
         (lambda path: path.write_text("hello"), "not a video or an image"),
         (lambda path: path.write_bytes(counting_video(path).read_bytes()[:900]), "incomplete"),

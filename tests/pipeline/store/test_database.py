@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import Chat, FrametalkError, Settings
+from pipeline.conversation import Evidence, Origin, Passage
 from pipeline.store import database
 from pipeline.store.migrations import MIGRATIONS
 from tests.support.events import answer
@@ -29,7 +30,7 @@ def test_every_schema_version_has_a_dump():
 def test_chats_saved_by_any_version_open_whole(dump):
     restore(dump)
     history = Chat().history()
-    (chat,) = history.chats()
+    chat = history.chats()[-1]
     first, second = history.turns(chat.id)
     assert (chat.title, first.question, first.answer.answer) == ("Pets", "say a cat 猫", "a cat 猫")
     assert [(shown.upload.name, shown.times, shown.tiles) for shown in first.media] == [
@@ -69,3 +70,12 @@ def test_a_stored_turn_is_immutable(chat_with, parrot, change):
     store = database.Database(chat.settings.home / "chats.sqlite3")
     with pytest.raises(FrametalkError, match="immutable"), store.write() as db:
         db.execute(f"UPDATE {change} = ''")
+
+
+def test_version_2_keeps_regions_subtitles_and_evidence():
+    restore(DUMPS[1])
+    (turn,) = Chat().history().turns("clip")
+    video, subtitles, region = turn.media
+    assert (video.indices, subtitles.upload.info.kind) == ((0, 143), "subtitles")
+    assert region.upload.info.origin == Origin(video.upload.sha256, 5.0, (1, 2, 30, 40))
+    assert turn.evidence == (Evidence(video.upload, (1.0, 2.0, 3.0), (Passage(1.0, 2.0, "Привет"),)),)

@@ -1,12 +1,14 @@
 import io
 import json
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from PIL import Image
 
 from pipeline import Settings
-from tests.support.files import CAT, COFFEE, SCENES, counting_video, frame_number
+from tests.support.files import CAT, COFFEE, SCENES, counting_video, frame_number, write_image
 from ui.cli import main
 
 
@@ -29,12 +31,10 @@ def records(output):
 
 
 def test_ask_prints_a_line_of_json_for_each_turn_and_keeps_no_chat(frametalk):
-    first, second = records(
-        frametalk("ask", SCENES, CAT, "-q", "Look", "-q", "say ok", "--json", "--frames", 2)
-    )
-    frames = [(SCENES.name, 1.5), (SCENES.name, 4.5), ("cat.jpg", 0)]
+    first, second = records(frametalk("ask", SCENES, CAT, "-q", "Look", "-q", "say ok", "--json"))
+    frames = [*((SCENES.name, second + 0.5) for second in range(6)), ("cat.jpg", 0)]
     assert first["frames"] == second["frames"] == [{"file": file, "time": time} for file, time in frames]
-    assert (first["frames_encoded"], first["cached_tokens"], first["notices"]) == (3, 0, [])
+    assert (first["frames_encoded"], first["cached_tokens"], first["notices"]) == (7, 0, [])
     assert (second["answer"], second["tokens"], second["frames_encoded"]) == ("ok", 1, 0)
     assert first["prompt_tokens"] < second["cached_tokens"] < second["prompt_tokens"]
     assert min(first["ttft_s"], first["tokens_per_s"]) > 0
@@ -72,12 +72,89 @@ def test_look_writes_the_frames_that_ask_shows(frametalk, tmp_path):
         4,
         [],
     ]
-    assert [frame["time"] for frame in look["frames"]] == [frame["time"] for frame in ask["frames"]] == [1, 3]
-    assert [frame_number(Image.open(frame["path"])) for frame in look["frames"]] == [10, 30]
+    early, late = times = [frame["time"] for frame in ask["frames"]]
+    assert [frame["time"] for frame in look["frames"]] == times and early < 2 <= late
+    assert [frame_number(Image.open(frame["path"])) for frame in look["frames"]] == [
+        round(10 * time) for time in times
+    ]
 
 
 def test_look_at_a_photo_in_words(frametalk, tmp_path):
     assert "cat.jpg: image, 451x300\n" in frametalk("look", CAT, "--out", tmp_path).out
+
+
+def test_a_folder_of_frames_is_a_video(frametalk, tmp_path):
+    for number in range(1, 13):
+        write_image(tmp_path / "frames" / f"{number}.jpg", colour=(number * 20,) * 3)
+    (look,) = records(frametalk("look", tmp_path / "frames", "--fps", 4, "--json", "--out", tmp_path / "out"))
+    (ask,) = records(frametalk("ask", f"{tmp_path}/frames/", "--fps", 4, "-q", "Look", "--json"))
+    assert (look["kind"], look["duration"]) == ("video", 3)
+    assert [Image.open(frame["path"]).getpixel((0, 0))[0] for frame in look["frames"]] == [60, 140, 220]
+    assert ask["frames"] == [{"file": "frames", "time": time} for time in (0.5, 1.5, 2.5)]
+
+
+def test_a_region_or_a_mask_takes_the_files_place(frametalk, tmp_path):
+    mask = Image.new("L", (451, 300))
+    mask.paste(255, (10, 20, 110, 70))
+    mask.save(tmp_path / "mask.png")
+    ways = [
+        ["--region", "10,20,100,50"],
+        ["--region", "(10, 20, 100.0, 50)"],
+        ["--mask", tmp_path / "mask.png"],
+    ]
+    answers = [records(frametalk("ask", CAT, *way, "-q", "Look", "--json"))[0] for way in ways]
+    assert len({record["answer"] for record in answers}) == 1
+    assert answers[0]["frames"] == [{"file": "cat.jpg", "time": 0, "region": [10, 20, 100, 50]}]
+    (video,) = records(
+        frametalk("ask", SCENES, "--region", "0,0,9,9", "--at", "0:05", "-q", "Look", "--json")
+    )
+    assert video["frames"] == [{"file": SCENES.name, "time": 5, "region": [0, 0, 9, 9]}]
+
+
+@pytest.fixture
+def site():
+    class Site(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = {
+                "/a%20cat.jpg": (200, {}, CAT.read_bytes()),
+                "/moved": (302, {"Location": "/a%20cat.jpg"}, b""),
+                "/page": (200, {"Content-Type": "text/html"}, b"<p>"),
+                "/huge": (200, {"Content-Length": 10**11}, b""),
+                "/broken": (200, {"Content-Length": 99}, b"x"),
+            }.get(self.path.partition("?")[0], (404, {}, b""))
+            self.send_response(status)
+            for name, value in headers.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_url_is_fetched(frametalk, site, tmp_path):
+    (ask,) = records(frametalk("ask", f"{site}/a%20cat.jpg?token=x", "-q", "Look", "--json"))
+    assert ask["frames"] == [{"file": "a cat.jpg", "time": 0}]
+    assert records(frametalk("look", f"{site}/moved", "--json", "--out", tmp_path))[0]["width"] == 451
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("gone", "status 404"),
+        ("page", "a web page"),
+        ("huge", "limit of 16 GB"),
+        ("broken", "download failed"),
+    ],
+)
+def test_a_url_that_fails_is_one_line_without_its_token(frametalk, site, path, cause):
+    error = frametalk("look", f"{site}/{path}?token=secret", status=2).err
+    assert error.startswith(f"Cannot read {site}/{path}: ") and cause in error and error.count("\n") == 1
 
 
 def test_cache_shows_and_clears(frametalk):
@@ -103,6 +180,11 @@ def test_cache_shows_and_clears(frametalk):
         (["ask", "--temperature", "nan"], "temperature cannot be nan"),
         (["ask", "--frames", "0"], "frames cannot be 0"),
         (["ask", "--quantize", "int3"], "'int3' is not one of"),
+        (["ask", CAT, "--region", "1,2,3"], "--region is X,Y,WIDTH,HEIGHT"),
+        (["ask", CAT, "--region", "0.1,0.1,0.5,0.5"], "looks like shares"),
+        (["ask", CAT, CAT, "--region", "1,2,3,4"], "exactly one file"),
+        (["ask", CAT, "--mask", "missing.png"], "Cannot read missing.png: no such file"),
+        (["ask", SCENES, "--at", "1:00", "-q", "Hi"], "has no such time: it is 0:06 long"),
         (["ask", "--colour"], "No such option"),
         (["serve", "--home", CAT, "--port", "0"], "Could not save chats in"),
     ],

@@ -60,9 +60,12 @@ def test_a_file_attached_during_an_answer_is_ready_for_the_next_question(tab, pa
     assert parrot.decoder.steps[0][0] < 12
 
 
-def test_a_video_that_the_browser_cannot_play_shows_its_frames(tab, tmp_path):
+def test_a_video_that_the_browser_cannot_play_shows_its_frames_where_no_preview_can_be_made(
+    serve, visit, chat_with, parrot, tmp_path
+):
+    tab = visit(serve(chat_with(parrot, media_cache_mb=0)))
     tab.attach(counting_video(tmp_path / "old.avi", codec="mpeg4"))
-    expect(tab.page.locator("#unplayable")).to_be_visible()
+    expect(tab.page.locator("#unplayable")).to_contain_text("The preview does not fit")
     tab.press("Go to 0:02")
     tab.page.wait_for_function("() => still.complete && still.naturalWidth && still.src.endsWith('time=2.5')")
 

@@ -36,7 +36,18 @@ def test_an_upload_is_served_to_its_owner_and_nobody_else(url):
     )
     assert owner.get(f"{address}/thumbnail?time=2.5").headers["content-type"] == "image/jpeg"
     for client in (other, httpx.Client(base_url=url)):
-        assert [client.get(address + end).status_code for end in ("", "/thumbnail", "/still")] == [404] * 3
+        ends = ["/thumbnail", "/still", "/transcript", "/search?q=cat", "/preview?form=mp4", "/preview.mp4"]
+        assert {client.get(address + end).status_code for end in ["", *ends]} == {404}
+    assert other.post(f"{address}/cut").status_code == 404
+
+
+def test_nobody_reads_anothers_subtitles_through_a_video_of_their_own(url):
+    owner, other = visitor(url), visitor(url)
+    text = b"1\n00:00:01,000 --> 00:00:02,000\nA secret.\n"
+    subtitles = owner.post("/page/uploads?name=a.srt", content=text).json()["id"]
+    for client, status in [(owner, 200), (other, 404)]:
+        video = upload(client, SCENES).json()["id"]
+        assert client.get(f"/page/uploads/{video}/transcript?subtitles={subtitles}").status_code == status
 
 
 def test_an_unreadable_upload_is_a_400_with_the_sentence(url):

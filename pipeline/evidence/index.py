@@ -1,0 +1,133 @@
+"""A video's distinct frames as SigLIP vectors, to be searched with words."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from pipeline.background import Task, Tasks, foreground
+from pipeline.conversation import Upload
+from pipeline.events import Progress
+from pipeline.media.chooser import FrameChooser
+from pipeline.media.pictures import DECODING_VERSION, Pictures
+from pipeline.media.scan import SAME, Shots
+from pipeline.settings import Settings
+from pipeline.store.media_cache import MediaCache
+
+STAGE = "Indexing"
+MODEL_TYPES = ("siglip",)
+BATCH = 8  # frames between two saves
+APART_SECONDS = 4  # closer hits are one moment
+
+
+@dataclass(frozen=True)
+class Vectors:
+    times: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    vectors: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # of length 1
+    seconds: np.ndarray = field(default_factory=lambda: np.zeros(1))  # spent; infinite once no frame is left
+
+
+@dataclass(frozen=True)
+class Hit:
+    time: float
+    score: float  # SigLIP's logit: 0 is an even chance that the words describe the frame
+    lead: float  # over the video's usual frame
+
+
+class Indexes:
+    def __init__(
+        self, settings: Settings, pictures: Pictures, chooser: FrameChooser, cache: MediaCache, tasks: Tasks
+    ) -> None:
+        self._name = settings.index_model
+        self._budget = settings.index_seconds
+        self._key = f"index by {self._name}, {DECODING_VERSION}"
+        self._pictures = pictures
+        self._chooser = chooser
+        self._cache = cache
+        self._tasks = tasks
+
+    def get(self, video: Upload) -> Task[Vectors]:
+        """Starts it if need be, from where an earlier process stopped."""
+        key = (video.sha256, self._key)
+        if task := self._tasks.get(key):
+            return task
+        saved = self._cache.get(*key, ".safetensors")
+        index = Vectors(**safetensors.numpy.load(saved)) if saved else Vectors()
+        task = Task(self._pictures.path(video), Progress(STAGE, file=video.name), index)
+        is_whole = index.seconds[0] >= self._budget
+        return self._tasks.start(key, task, None if is_whole else lambda task: self._build(task, video))
+
+    def search(self, index: Vectors, words: str, count: int) -> list[Hit]:
+        """The best first."""
+        if not len(index.times) or not words:
+            return []
+        with foreground():
+            processor, model = self._helper(None)
+            tokens = processor(
+                text=[words], padding="max_length", max_length=64, truncation=True, return_tensors="pt"
+            )
+            query = _unit(model.get_text_features(tokens["input_ids"]).pooler_output.numpy())[0]
+        scores = index.vectors @ query * float(model.logit_scale.exp()) + float(model.logit_bias)
+        hits: list[Hit] = []
+        for best in np.argsort(-scores):
+            time = float(index.times[best])
+            if len(hits) < count and all(abs(time - hit.time) >= APART_SECONDS for hit in hits):
+                hits.append(Hit(time, float(scores[best]), float(scores[best] - np.median(scores))))
+        return hits
+
+    def _build(self, task: Task[Vectors], video: Upload) -> None:
+        task.step_aside()
+        shots = self._chooser.shots(video, threading.Event(), lambda progress: None)
+        if shots is None:  # the scan was cancelled
+            task.is_cancelled = True
+            return
+        processor, model = self._helper(task)
+        order = list(newest_first(shots))
+        waiting = iter(order[len(task.result.times) :])
+        earlier = float(task.result.seconds[0])
+
+        with closing(self._pictures.open(video)) as source:
+            while earlier + task.seconds < self._budget:
+                times, vectors = list(task.result.times), list(task.result.vectors)
+                for time in sorted(islice(waiting, BATCH)):
+                    task.advance(STAGE, max(len(times) / len(order), (earlier + task.seconds) / self._budget))
+                    frame = source.read(time, edge=640)
+                    pixels = processor(images=frame.image, return_tensors="pt")["pixel_values"]
+                    times.append(frame.time)
+                    vectors += list(_unit(model.get_image_features(pixels).pooler_output.numpy()))
+                task.pause()
+                seconds = earlier + task.seconds if len(times) < len(order) else np.inf
+                task.result = Vectors(np.array(times), np.array(vectors), np.array([seconds]))
+                self._cache.offer(
+                    video.sha256, self._key, ".safetensors", safetensors.numpy.save(asdict(task.result))
+                )
+                if seconds == np.inf:
+                    return
+
+    def _helper(self, task: Task[Vectors] | None) -> tuple[Any, Any]:
+        # They import torch.
+        from transformers import AutoModel
+
+        from pipeline.evidence import helpers
+
+        if task:
+            return helpers.load_in_task(task, self._name, MODEL_TYPES, AutoModel)
+        return helpers.load_helper(self._name, MODEL_TYPES, AutoModel, lambda progress: None)
+
+
+def newest_first(shots: Shots) -> Iterator[float]:
+    """Each time, the shot that is least like all before it. So an index is useful wherever it stops."""
+    distances = shots.distances()
+    novelty = np.full(len(distances), np.inf)
+    while novelty[best := int(novelty.argmax())] > SAME:
+        yield float(shots.times[best])
+        novelty = np.minimum(novelty, distances[best])
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))

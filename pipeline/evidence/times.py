@@ -1,0 +1,75 @@
+"""Times as people and models write them, and which video they mean."""
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from pipeline.conversation import Upload
+
+# 1:23, 01:02:03 or 83:45.5, but not a ratio such as 16:9 or a time of day such as 3:30 pm.
+CLOCK = r"(?<![\w:.])(?:\d{1,2}:[0-5]\d|\d{1,4}):[0-5]\d(?:\.\d+)?(?![\d:]|\s?[ap]\.?m\b)"
+_NUMBER = r"\d{1,6}(?:\.\d+)?"
+_UNIT = r"(?:hours?|hrs?|h|minutes?|mins?|seconds?|secs?|s|m(?=\s?\d+\s?s))(?![a-z])"
+_AMOUNT = rf"(?<![\w:.])(?:{_NUMBER}[\s-]?{_UNIT}\s?){{1,3}}"
+_TIME = rf"(?:{CLOCK}|{_AMOUNT}|(?:minute|second) {_NUMBER})"
+_FROM = rf"(?:{_TIME}|(?<![\w:.]){_NUMBER})"  # "from 10 to 20 seconds"
+
+PATTERN = re.compile(
+    "|".join(
+        [
+            rf"\bbetween (?P<between>{_FROM})\s*and (?P<and>{_TIME})",
+            rf"(?P<from>{_FROM})\s*(?:to|until|till|through|[-\u2013\u2014])\s*(?P<to>{_TIME})",
+            rf"\b(?P<end>first|last|final) (?P<length>{_AMOUNT}|minute\b)",
+            rf"\b(?:at|around|near|after) (?:about |around |the )?(?P<at>{_TIME})",
+            rf"(?P<clock>{CLOCK})",
+        ]
+    ),
+    re.IGNORECASE,
+)
+
+
+def seconds(text: str, unit: str = "s") -> float:
+    """Of one time in any of those forms. `unit` is for a bare number."""
+    if ":" in text:
+        return sum(float(part) * 60**power for power, part in enumerate(reversed(text.split(":"))))
+    numbers = re.findall(_NUMBER, text) or ["1"]
+    units = re.findall(r"(?<![a-z])[hms]", text.lower()) or [unit]
+    return sum(float(n) * {"h": 3600, "m": 60, "s": 1}[u] for n, u in zip(numbers, units, strict=False))
+
+
+def spans_in(question: str, duration: float) -> list[tuple[float, float]]:
+    """Each stretch that it names, in a video of that length. A single time is a stretch that ends at once."""
+    spans = []
+    for found in PATTERN.finditer(" ".join(question.split())):
+        if found["end"]:
+            length = min(seconds(found["length"]), duration)
+            spans.append((0.0, length) if found["end"].lower() == "first" else (duration - length, duration))
+        elif last := found["and"] or found["to"]:
+            unit = (re.findall(r"(?<![a-z])[hms]", last.lower()) or ["s"])[0]
+            start, end = sorted([seconds(found["between"] or found["from"], unit), seconds(last)])
+            spans.append((start, end))
+        else:
+            spans.append((time := seconds(found["at"] or found["clock"]), time))
+    return list(dict.fromkeys(spans))
+
+
+def videos_meant(text: str, messages: Sequence[Sequence[Upload]]) -> list[Upload]:
+    """The video that `text` names last, or else those of the latest message that has any."""
+    if named := video_named(text, messages):
+        return [named]
+    groups = ([upload for upload in uploads if upload.info.kind == "video"] for uploads in reversed(messages))
+    return next(filter(None, groups), [])
+
+
+def video_named(text: str, messages: Sequence[Sequence[Upload]]) -> Upload | None:
+    videos = [upload for uploads in reversed(messages) for upload in uploads if upload.info.kind == "video"]
+    last = max(videos, key=lambda video: _named_at(video.name, text), default=None)
+    return last if last and _named_at(last.name, text) >= 0 else None
+
+
+def _named_at(name: str, text: str) -> int:
+    """Where the last mention ends, or -1. It may lack the extension, unless that leaves a plain word."""
+    stem = PurePath(name).stem
+    names = [name, *[stem] * (not stem.isalpha() and not stem.isdigit())]
+    pattern = rf"(?<![\w-])(?:{'|'.join(map(re.escape, names))})(?![\w-])"
+    return max((found.end() for found in re.finditer(pattern, text, re.IGNORECASE)), default=-1)

@@ -1,0 +1,123 @@
+"""A folder of numbered frames as a video. In the store it is one tar file, with the frames as they were."""
+
+import io
+import json
+import re
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from pipeline.conversation import MediaInfo
+from pipeline.media.image import open_image
+from pipeline.media.source import MAX_SECONDS, TIME_DECIMALS, TOO_LONG, Frame, UnreadableError
+from pipeline.settings import MAX_FPS
+from pipeline.text import count, one_line
+
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif")
+MANIFEST = "frametalk-frames.json"  # the first member, whose name is also the file's first bytes
+MIME = "application/x-tar"
+
+
+class FrameSequence:
+    def __init__(self, name: str, frames: list[Callable[[], bytes]], fps: float, notices: list[str]) -> None:
+        if len(frames) / fps > MAX_SECONDS:
+            raise UnreadableError(name, TOO_LONG)
+        self._name = name
+        self._frames = frames
+        self.times = (np.arange(len(frames)) / fps).round(TIME_DECIMALS)
+        duration = round(len(frames) / fps, TIME_DECIMALS)
+        self.info = MediaInfo("video", *self.read(0).image.size, duration, MIME, tuple(notices))
+
+    def read(self, time: float, edge: int | None = None) -> Frame:
+        index = min(int(np.searchsorted(self.times, time)), len(self.times) - 1)
+        name = f"frame {index + 1} of {self._name}"
+        source = open_image(io.BytesIO(self._frames[index]()), name)
+        if source is None:
+            raise UnreadableError(name, "it is not an image")
+        with closing(source):
+            return replace(source.read(0, edge), time=float(self.times[index]))
+
+    def close(self) -> None:
+        pass  # no file stays open
+
+
+def open_folder(folder: Path, name: str, fps: float) -> FrameSequence:
+    paths, notices = _numbered(folder, name)
+    return FrameSequence(name, [partial(_read, path) for path in paths], fps, notices)
+
+
+def pack(folder: Path, name: str, fps: float) -> Iterator[bytes]:
+    """The same frames at the same rate give the same bytes, whatever their names and dates."""
+    paths, notices = _numbered(folder, name)
+    manifest = json.dumps({"fps": fps, "notices": notices}).encode()
+    for index, data in enumerate(chain([manifest], map(_read, paths))):
+        header = tarfile.TarInfo(str(index) if index else MANIFEST)
+        header.size = len(data)
+        yield header.tobuf(tarfile.USTAR_FORMAT) + data + bytes(-len(data) % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def open_packed(path: Path, name: str) -> FrameSequence | None:
+    """None for any other file."""
+    with path.open("rb") as file:
+        if file.read(len(MANIFEST)) != MANIFEST.encode():
+            return None
+    try:
+        with tarfile.open(path, "r:") as archive:
+            manifest, *frames = (partial(_read, path, member.offset_data, member.size) for member in archive)
+        facts = _Manifest.model_validate_json(manifest())
+        return FrameSequence(name, list(frames), facts.fps, facts.notices)
+    except (tarfile.TarError, ValueError, IndexError) as error:
+        raise UnreadableError(name, "its frames are damaged") from error
+
+
+class _Manifest(BaseModel):
+    fps: float = Field(gt=0, le=MAX_FPS)
+    notices: list[str]
+
+
+def _read(path: Path, offset: int = 0, size: int = -1) -> bytes:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(size)
+    except OSError as error:
+        raise UnreadableError(one_line(path.name), str(error.strerror).lower()) from error
+
+
+def _numbered(folder: Path, name: str) -> tuple[list[Path], list[str]]:
+    """The frames in order, and a notice of any picture that is not among them."""
+    try:
+        pictures = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "."]
+    except OSError as error:
+        raise UnreadableError(name, str(error.strerror).lower()) from error
+    frames: dict[tuple[int, ...], Path] = {}
+    others = []
+    for path in sorted(pictures):
+        numbers = tuple(map(int, re.findall(r"\d+", path.stem)))
+        if not numbers:
+            others.append(path)
+            continue
+        rival = frames.get(numbers) or next(iter(frames.values()), path)
+        if numbers in frames or _series(rival) != _series(path):
+            cause = f"{rival.name} and {path.name} are not of one series of frames"
+            raise UnreadableError(name, one_line(cause))
+        frames[numbers] = path
+    if not frames:
+        raise UnreadableError(name, "it is a folder with no numbered pictures")
+    notices = [
+        f"Left out of {name}: {count(len(others), 'picture')} with no number, such as {p.name}."
+        for p in others[:1]
+    ]
+    return [frames[numbers] for numbers in sorted(frames)], list(map(one_line, notices))
+
+
+def _series(path: Path) -> str:
+    return re.sub(r"\d+", "0", path.stem.casefold())

@@ -1,0 +1,99 @@
+"""A marked part of a picture as a picture of its own, cut at full resolution and in its true colours."""
+
+import io
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps
+
+from pipeline.conversation import Box, Origin, Upload
+from pipeline.errors import FrametalkError
+from pipeline.media.image import FORMATS
+from pipeline.media.pictures import Pictures
+from pipeline.media.source import UnreadableError, check_size, fitted, on_screen
+from pipeline.text import clock
+
+LARGEST_EDGE = 2048  # no model here looks closer
+OUTSIDE = (128, 128, 128)  # around a brushed shape: both dark and light things stand out against it
+
+
+@dataclass(frozen=True)
+class Mark:
+    """With neither a box nor a mask it is the whole frame."""
+
+    time: float | None = None  # in a video; by default its middle
+    box: Box | None = None
+    mask: np.ndarray | None = None  # [height, width], 0 or 1, at any scale
+
+
+@dataclass(frozen=True)
+class MarkedFile:
+    path: Path
+    mark: Mark
+
+
+def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
+    """The opaque part of a picture that has transparency, and otherwise its brighter part."""
+    try:
+        with Image.open(file, formats=FORMATS) as opened:
+            check_size(name, *opened.size)
+            image = ImageOps.exif_transpose(opened)
+    except (OSError, SyntaxError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "it is not a whole image"
+        raise UnreadableError(name, cause.lower()) from error
+    if image.has_transparency_data and (alpha := image.convert("RGBA").getchannel("A")).getextrema()[0] == 0:
+        values = np.asarray(alpha)
+    else:
+        # A palette's indices are labels, as in segmentation data sets, so any colour but black counts.
+        values = np.asarray(
+            image if image.mode.startswith(("I", "F", "L")) and image.mode != "LA" else image.convert("RGB")
+        )
+        values = values.max(2) if values.ndim == 3 else values
+    return np.asarray(values > values.max() / 4, np.uint8)
+
+
+def cut(pictures: Pictures, upload: Upload, mark: Mark) -> tuple[bytes, Origin]:
+    """The part as a PNG, and where it was."""
+    time = duration = upload.info.duration
+    if duration and mark.time is not None and not 0 <= mark.time <= duration + 0.5:
+        raise FrametalkError(f"{upload.name} has no such time: it is {clock(duration)} long.")
+    with closing(pictures.open(upload)) as source:
+        if duration:
+            time = on_screen(source, duration / 2 if mark.time is None else mark.time)
+        image = source.read(time or 0).image
+
+    box, shape = mark.box, None
+    if mark.mask is not None:
+        width, height = image.size
+        if abs(mark.mask.shape[1] * height / width - mark.mask.shape[0]) > 1 + mark.mask.shape[0] / 100:
+            size = "x".join(map(str, mark.mask.shape[::-1]))
+            raise FrametalkError(
+                f"The mask is {size}, which is not the shape of {upload.name}, {width}x{height}."
+            )
+        _, shape = cv2.threshold(cv2.resize(mark.mask * 255, image.size), 127, 255, cv2.THRESH_BINARY)
+        left, top, across, down = cv2.boundingRect(shape)
+        if not across:
+            raise FrametalkError("The mask marks nothing: its region must be bright, or opaque.")
+        box = (left, top, across, down)
+    if box:
+        box = left, top, across, down = _inside(box, image.size, upload.name)
+        image = image.crop((left, top, left + across, top + down))
+        if shape is not None:
+            inside = Image.fromarray(shape[top : top + down, left : left + across])
+            image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), inside)
+    image = image.resize(fitted(*image.size, LARGEST_EDGE), Image.Resampling.BICUBIC)
+    image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    return buffer.getvalue(), Origin(upload.sha256, time, box)
+
+
+def _inside(box: Box, size: tuple[int, int], name: str) -> Box:
+    x, y, width, height = box
+    left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1])
+    if right <= left or bottom <= top:
+        raise FrametalkError(
+            f"The region {x},{y},{width},{height} has no part of {name}, which is {size[0]}x{size[1]}."
+        )
+    return left, top, right - left, bottom - top

@@ -1,0 +1,122 @@
+"""From a chat and its next question to exactly what the model will be shown."""
+
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from pipeline.budget import Budget
+from pipeline.conversation import Evidence, Message, Shown, Upload
+from pipeline.errors import FrametalkError
+from pipeline.events import Report, Showing
+from pipeline.evidence import timeline
+from pipeline.evidence.finder import LONG_SECONDS, Awaited, Inquiry
+from pipeline.evidence.prompting import as_prompted
+from pipeline.evidence.times import videos_meant
+from pipeline.evidence.transcripts import pair_subtitles
+from pipeline.store.chats import Turn
+from pipeline.text import well_formed
+from pipeline.videos import Videos
+
+SPEECH_HEAD_START_SECONDS = 15
+
+
+@dataclass(frozen=True)
+class Plan:
+    media: tuple[Shown, ...]
+    messages: list[Message]  # as they fit the context, with their evidence written out
+    notices: list[str]
+    evidence: tuple[Evidence, ...] = ()
+    sections: Sequence[timeline.Section] = ()  # for a timeline, which is answered from these instead
+
+    def showing(self, turn_id: int | None = None) -> Showing:
+        seen = [s.shown for s in self.sections] or [shown for m in self.messages for shown in m.media]
+        return Showing(self.media, tuple(seen), turn_id, self.evidence)
+
+
+class Planner:
+    """For one turn. It chooses the new files' frames at once, which for a long video takes seconds."""
+
+    def __init__(
+        self,
+        videos: Videos,
+        budget: Budget,
+        earlier: Sequence[Turn],
+        uploads: Sequence[Upload],
+        system: str,
+        stop: threading.Event,
+        report: Report,
+    ) -> None:
+        self._videos, self._budget, self._stop, self._report = videos, budget, stop, report
+        self._earlier = _messages(earlier, well_formed(system).strip())
+        self._uploads = [*(turn.uploads for turn in earlier), uploads]
+        self._subtitles = pair_subtitles(self._uploads)
+        chooser = videos.chooser
+        self._media, self._notices = budget.plan(
+            uploads, chooser.count, lambda upload, count: chooser.overview(upload, count, stop, report)
+        )
+        self._notices += chooser.notices(self._media)
+
+    def without_question(self) -> Plan:
+        messages, _ = self._fit("")
+        return Plan(self._media, list(map(as_prompted, messages)), self._notices)
+
+    def start_background_work(self) -> None:
+        """A short clip's speech goes before its frames, or the first question would nearly always miss it."""
+        for video in (upload for upload in self._uploads[-1] if upload.info.kind == "video"):
+            transcript = self._videos.transcripts.get(video, self._subtitles.get(video.id))
+            if (video.info.duration or 0) <= LONG_SECONDS:
+                transcript.wait(self._stop, self._report, SPEECH_HEAD_START_SECONDS)
+            if self._videos.finder.is_long(video):
+                self._videos.indexes.get(video)
+
+    def with_question(self, question: str, wait_for: Collection[Awaited]) -> Plan:
+        if timeline.is_command(question):
+            return self._timeline(question)
+        messages, compacted = self._fit(question)
+        inquiry = Inquiry(messages, self._subtitles, self._budget, self._stop, self._report, wait_for)
+        evidence, notices = self._videos.finder.find(inquiry)
+        if evidence:
+            messages, compacted = self._fit(question, evidence)
+            if compacted:  # which took earlier evidence that this question was counting on
+                bare = [replace(message, evidence=()) for message in inquiry.messages]
+                evidence, notices = self._videos.finder.find(replace(inquiry, messages=bare))
+                messages, compacted = self._fit(question, evidence)
+        notices = [*self._notices, *notices, *filter(None, [compacted])]
+        return Plan(self._media, list(map(as_prompted, messages)), notices, evidence)
+
+    def _timeline(self, question: str) -> Plan:
+        meant = videos_meant(question, self._uploads)
+        if len(meant) != 1:
+            advice = f"name one, as in {timeline.COMMAND} {meant[0].name}" if meant else "attach one first"
+            raise FrametalkError(f"A timeline is of one video; {advice}.")
+        (video,) = meant
+        messages, _ = self._fit(timeline.AS_QUESTION)
+        shots = self._videos.chooser.shots(video, self._stop, self._report)
+        if shots is None:
+            return Plan(self._media, list(map(as_prompted, messages)), self._notices)  # it is stopped
+        overviews = [s for m in messages for s in m.media if s.upload == video and not s.indices]
+        sections = timeline.sections(video, shots, overviews[0].times if overviews else ())
+        evidence = Evidence(video, tuple(time for section in sections for time in section.shown.times))
+        return Plan(self._media, [], self._notices, (evidence,), sections)
+
+    def _fit(self, question: str, evidence: tuple[Evidence, ...] = ()) -> tuple[list[Message], str | None]:
+        return self._budget.fit(
+            [*self._earlier, Message("user", question, _pictures(self._media), evidence=evidence)]
+        )
+
+
+def _messages(turns: Sequence[Turn], system: str) -> list[Message]:
+    messages = [Message("system", system)] if system else []
+    for turn in turns:
+        if timeline.is_command(turn.question):
+            messages.append(Message("user", timeline.AS_QUESTION, _pictures(turn.media)))
+        else:
+            messages.append(Message("user", turn.question, _pictures(turn.media), evidence=turn.evidence))
+        # An empty answer is left out, or the model would learn to give one.
+        if turn.answer and turn.answer.answer:
+            messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
+    return messages
+
+
+def _pictures(media: Sequence[Shown]) -> tuple[Shown, ...]:
+    return tuple(shown for shown in media if shown.upload.info.kind != "subtitles")

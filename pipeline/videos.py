@@ -1,0 +1,43 @@
+"""All that is worked out about stored videos, put together once for a `Chat`."""
+
+from dataclasses import dataclass
+
+from pipeline.background import Tasks
+from pipeline.conversation import Upload
+from pipeline.evidence import words
+from pipeline.evidence.finder import LEAST_LEAD, Finder
+from pipeline.evidence.index import Indexes
+from pipeline.evidence.transcripts import Transcripts
+from pipeline.media.chooser import FrameChooser
+from pipeline.media.pictures import Pictures
+from pipeline.media.preview import Previews
+from pipeline.settings import Settings
+from pipeline.store.media_cache import MediaCache
+
+SEARCH_RESULTS = 6  # of each kind
+
+
+@dataclass(frozen=True)
+class Found:
+    time: float
+    text: str  # what is said; empty for a frame
+
+
+class Videos:
+    def __init__(self, settings: Settings, pictures: Pictures, cache: MediaCache) -> None:
+        self.tasks = Tasks()
+        self.chooser = FrameChooser(settings, pictures, cache, self.tasks)
+        self.transcripts = Transcripts(settings, pictures, cache, self.tasks)
+        self.indexes = Indexes(settings, pictures, self.chooser, cache, self.tasks)
+        self.previews = Previews(pictures, cache, self.tasks)
+        self.finder = Finder(self.chooser, self.transcripts, self.indexes)
+
+    def search(self, video: Upload, subtitles: Upload | None, query: str) -> list[Found]:
+        """In as much of the transcript and the index as there is. Even a short video gets an index."""
+        keywords = words.keywords(query) or query.replace('"', " ").split()
+        said = self.transcripts.get(video, subtitles).result
+        hits = self.indexes.search(self.indexes.get(video).result, " ".join(keywords), SEARCH_RESULTS)
+        return [
+            *(Found(said[i].start, said[i].text) for i in words.matching(said, keywords)[:SEARCH_RESULTS]),
+            *(Found(hit.time, "") for hit in hits if hit.lead >= LEAST_LEAD or hit.score > 0),
+        ]

@@ -1,0 +1,186 @@
+"""What joins a question, from end to end on a scripted chat model."""
+
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks.generated import RATE, backdrop, write
+from pipeline import FrametalkError, Notice
+from pipeline.conversation import Passage
+from pipeline.evidence.transcripts import Transcripts
+from tests.support.events import answer
+from tests.support.files import CAT, COFFEE, SCENES, counting_video
+
+BLANK = np.zeros((48, 64, 3), np.uint8)
+
+
+@pytest.fixture
+def chat(chat_with, parrot):
+    return chat_with(parrot, frames=4, index_seconds=0)
+
+
+def evidence(chat, chat_id="chat"):
+    return chat.history().turns(chat_id)[-1].evidence
+
+
+def srt(path, lines):
+    def stamp(time):
+        return f"00:{time // 60:02}:{time % 60:02},000"
+
+    path.write_text("".join(f"1\n{stamp(time)} --> {stamp(time + 2)}\n{text}\n\n" for time, text in lines))
+    return path
+
+
+def test_a_named_time_brings_its_frames_and_keeps_the_cached_prefix(chat, tmp_path):
+    first = answer(chat, "Look", [counting_video(tmp_path / "clip.mp4", seconds=20)])
+    second = answer(chat, "What happens at 0:07?")
+    assert [found.times for found in evidence(chat)] == [(6, 7, 8)]
+    assert second.answer.startswith("I see 7 pictures")
+    assert second.cached_tokens >= first.prompt_tokens
+
+    third = answer(chat, "And between 0:10 and 0:14?")
+    assert [found.times for found in evidence(chat)] == [(10.5, 11.5, 12.5, 13.5)]
+    assert third.cached_tokens >= second.prompt_tokens
+
+
+def test_a_time_that_the_video_lacks_gets_a_notice(chat):
+    done = answer(chat, "What happens at 1:23?", [SCENES])
+    assert (done.notices, evidence(chat)) == (("three-scenes.mp4 is 0:06 long, so it has no 1:23.",), ())
+
+
+def test_a_time_is_in_the_video_that_is_named_or_else_in_the_latest(chat, tmp_path):
+    answer(chat, "Look", [SCENES])
+    answer(chat, "Look", [counting_video(tmp_path / "clip.mp4")])
+    for question, name in [("At 0:02?", "clip.mp4"), ("In three-scenes, at 0:02?", "three-scenes.mp4")]:
+        answer(chat, question)
+        assert [found.upload.name for found in evidence(chat)] == [name]
+
+
+def test_short_subtitles_reach_the_model_whole_and_once(chat, tmp_path):
+    subtitles = srt(tmp_path / "any.srt", [(1, "Hello there."), (4, "I say <end_of_utterance> goodbye")])
+    done = answer(chat, "Well?", [SCENES, subtitles])
+    assert done.answer.endswith("goodbye\n\nWell?")  # the scripted model repeats what follows "say"
+    assert [passage.start for passage in evidence(chat)[0].passages] == [1, 4]
+    answer(chat, "And?")
+    assert evidence(chat) == ()
+    assert "> 0:01 Hello there." in chat.history().export("chat", "md")
+
+
+def test_of_a_long_transcript_the_relevant_passages_do(chat, tmp_path):
+    lines = [(3 * n, f"This is filler number {n}, about nothing at all.") for n in range(300)]
+    lines[200] = (600, "The budget for penguins is eleven pounds.")
+    files = [write(tmp_path / "talk.mp4", [BLANK] * 900, 1), srt(tmp_path / "talk.srt", lines)]
+    answer(chat, "What is the penguin budget?", files)
+    (found,) = evidence(chat)
+    assert ([passage.start for passage in found.passages], found.times) == ([597, 600, 603], (601,))
+
+    answer(chat, "What is said at 5:00?")
+    assert [passage.start for passage in evidence(chat)[0].passages] == [297, 300]
+    answer(chat, "Summarize the video", files, "other")
+    starts = [passage.start for passage in evidence(chat, "other")[0].passages]
+    assert len(starts) > 30 and max(np.diff([*starts, 900])) < 50
+
+
+def test_evidence_is_the_first_to_go_from_a_full_context(chat_with, parrot, tmp_path):
+    chat = chat_with(replace(parrot, context=2048), frames=4)
+    files = [counting_video(tmp_path / "clip.mp4", seconds=25), srt(tmp_path / "clip.srt", [(1, "Hello.")])]
+    answers = [answer(chat, f"At 0:{3 * n + 1:02}?", files * (n == 0)) for n in range(6)]
+    (compacted,) = [done for done in answers if done.notices]
+    assert "no longer sees what was looked up for" in compacted.notices[0]
+    assert "the text" not in compacted.notices[0]
+    assert compacted.answer.startswith("I see 7 pictures")
+    heard = [bool(turn.evidence[0].passages) for turn in chat.history().turns("chat")]
+    assert heard == [index in (0, answers.index(compacted)) for index in range(6)]
+
+
+def test_evidence_never_pushes_out_the_video_that_it_is_from(chat_with, parrot, tmp_path):
+    chat = chat_with(replace(parrot, context=1024), frames=9)
+    answer(chat, "Look", [counting_video(tmp_path / "clip.mp4", seconds=9)])
+    done = answer(chat, "Between 0:01 and 0:08?")
+    assert "no room for all that was looked up" in done.notices[0]
+    assert done.answer.startswith("I see 10 pictures")
+
+
+@pytest.fixture
+def slow_speech(monkeypatch, tmp_path):
+    """A video whose transcript comes when the test says so."""
+    release = threading.Event()
+
+    def listen(transcripts, task, video, start):
+        while not release.wait(0.01):
+            task.pause()
+        task.result = [Passage(0, 1, "Hello.")]
+
+    monkeypatch.setattr(Transcripts, "_listen", listen)
+    yield write(tmp_path / "talk.mp4", [BLANK] * 3, 1, np.zeros(3 * RATE)), release
+    release.set()
+
+
+def test_a_question_before_the_transcript_says_so_and_the_next_one_gets_it(chat, slow_speech):
+    path, release = slow_speech
+    assert "transcript of talk.mp4 is not ready" in answer(chat, "Well?", [path]).notices[0]
+    assert evidence(chat) == ()
+    waiting = chat.ask("And now?", chat_id="chat", wait_for=["speech"], on_progress=lambda p: release.set())
+    assert not any(isinstance(event, Notice) for event in waiting)
+    assert evidence(chat)[0].passages == (Passage(0, 1, "Hello."),)
+
+
+def test_no_speech_turns_it_off(chat_with, parrot, slow_speech):
+    chat = chat_with(parrot, no_speech=True)
+    assert (answer(chat, "Well?", [slow_speech[0]]).notices, evidence(chat)) == ((), ())
+
+
+def test_deleting_a_chat_ends_the_work_on_its_video(chat, slow_speech):
+    answer(chat, "Well?", [slow_speech[0]])
+    task = chat.videos.transcripts.get(chat.history().turns("chat")[0].uploads[0])
+    chat.history().delete("chat")
+    assert task.ended.wait(10)
+    assert list(chat.settings.cache.glob("media/*")) == []
+
+
+def test_the_index_finds_a_moment_and_no_question_waits_for_it(chat_with, parrot, tmp_path):
+    random, size = np.random.default_rng(0), (224, 160)
+    frames = [slide for _ in range(8) for slide in [np.asarray(backdrop(random, size))] * 20]
+    frames[47:49] = [np.asarray(Image.open(CAT).resize(size))] * 2
+    frames[111:113] = [np.asarray(Image.open(COFFEE).resize(size))] * 2
+    chat = chat_with(parrot, frames=2)
+    first = answer(chat, "Where is the cat?", [write(tmp_path / "slides.mp4", frames, 1)])
+    assert "still being indexed" in first.notices[0]
+
+    for asker, question, time in [
+        (chat, "Where is the cat?", 48),
+        (chat_with(parrot), "When is coffee shown?", 112),
+    ]:
+        *_, done = asker.ask(question, chat_id="chat", wait_for=["index"] * (asker is chat))
+        assert ([found.times for found in evidence(chat)], done.notices) == ([(time,)], ())
+    answer(chat, "What happens?")
+    assert evidence(chat) == ()
+    (video,) = chat.history().turns("chat")[0].uploads
+    assert len(chat.videos.indexes.get(video).result.times) == 10
+    assert chat.videos.search(video, None, "a kitten")[0].time == 48
+
+
+def test_an_index_that_fails_costs_a_notice(chat_with, parrot, tmp_path, tiny_checkpoint):
+    chat = chat_with(parrot, frames=2, index_model=str(tiny_checkpoint))
+    path = write(tmp_path / "long.mp4", [BLANK] * 90, 1)
+    *_, done = chat.ask("Any cats?", [path], chat_id="chat", wait_for=["index"])
+    assert "could not be searched" in done.notices[0] and "smolvlm, not siglip" in done.notices[0]
+
+
+def test_a_timeline_follows_the_cuts_and_later_turns_do_not_carry_its_frames(chat_with, parrot):
+    chat = chat_with(parrot)
+    done = answer(chat, "/timeline", [SCENES])
+    assert [line[:25] for line in done.answer.splitlines()] == [
+        f"0:0{start}\N{EN DASH}0:0{start + 2} I see 2 picture" for start in (0, 2, 4)
+    ]
+    assert (done.frames_encoded, done.finish) == (6, "end")
+    later = answer(chat, "Look")
+    assert (later.answer[:16], later.frames_encoded) == ("I see 6 pictures", 0)
+
+
+def test_a_timeline_needs_one_video(chat):
+    with pytest.raises(FrametalkError, match="attach one first"):
+        answer(chat, "/timeline", [CAT])

@@ -1,0 +1,74 @@
+-- A database as version 2 wrote it. Never edit this; add a dump for each new version.
+PRAGMA user_version = 2;
+BEGIN TRANSACTION;
+CREATE TABLE answers (
+            turn_id INTEGER PRIMARY KEY REFERENCES turns (id) ON DELETE CASCADE,
+            text TEXT NOT NULL,
+            token_ids TEXT NOT NULL,
+            finish TEXT NOT NULL,
+            figures TEXT NOT NULL,
+            notices TEXT NOT NULL
+        );
+INSERT INTO "answers" VALUES(1,'a cat 猫','[253, 2644, 27709, 230, 121]','end','{"ttft_s": 0.5186513570001807, "tokens_per_s": 2048.86963867819, "prompt_tokens": 265, "cached_tokens": 0, "frames_encoded": 3}','[]');
+INSERT INTO "answers" VALUES(3,'I see 6 pictures, code 428013395.','[339, 963, 216, 38, 5727, 28, 2909, 216, 36, 34, 40, 32, 33, 35, 35, 41, 37, 30]','end','{"ttft_s": 1.6175780719986506, "tokens_per_s": 1821.3762174673795, "prompt_tokens": 549, "cached_tokens": 0, "frames_encoded": 6}','[]');
+CREATE TABLE chats (
+            id TEXT PRIMARY KEY,
+            owner TEXT NOT NULL,
+            title TEXT NOT NULL,
+            created REAL NOT NULL,
+            updated REAL NOT NULL
+        );
+INSERT INTO "chats" VALUES('d8e78fdc79fc7909','local','Pets',1.79820658615404081349e+09,1.79820658650049400328e+09);
+INSERT INTO "chats" VALUES('clip','local','At 0:02? · three-scenes.mp4',1.79821850017716360092e+09,1.79821850017716360092e+09);
+CREATE TABLE parts (
+            turn_id INTEGER NOT NULL REFERENCES turns (id) ON DELETE CASCADE,
+            position INTEGER NOT NULL,
+            kind TEXT NOT NULL,
+            upload_id TEXT NOT NULL REFERENCES uploads (id),
+            shown TEXT NOT NULL,
+            PRIMARY KEY (turn_id, position)
+        );
+INSERT INTO "parts" VALUES(1,0,'video','465a0733bd05c6d22484efafec659b99','{"times": [1.5, 4.5]}');
+INSERT INTO "parts" VALUES(1,1,'image','d177dc4bb53a73f1d8bb5e1b1a9909b4','{"tiles": [1, 1]}');
+INSERT INTO "parts" VALUES(3,0,'video','318cf400b0fdfb89a515ce6ef9c3e59a','{"times": [0.0, 5.9583], "tiles": [1, 1], "indices": [0, 143]}');
+INSERT INTO "parts" VALUES(3,1,'subtitles','d4bf91f0d4226c3c793c94a7814b27e3','{"times": [], "tiles": [1, 1], "indices": []}');
+INSERT INTO "parts" VALUES(3,2,'image','fb9656e0cf113527697c19233d767e11','{"times": [], "tiles": [1, 1], "indices": []}');
+INSERT INTO "parts" VALUES(3,3,'evidence','318cf400b0fdfb89a515ce6ef9c3e59a','{"times": [1.0, 2.0, 3.0], "passages": [{"start": 1.0, "end": 2.0, "text": "\u041f\u0440\u0438\u0432\u0435\u0442"}]}');
+CREATE TABLE turns (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            chat_id TEXT NOT NULL REFERENCES chats (id) ON DELETE CASCADE,
+            owner TEXT NOT NULL,
+            question TEXT NOT NULL,
+            model TEXT NOT NULL,
+            settings TEXT NOT NULL,
+            created REAL NOT NULL
+        );
+INSERT INTO "turns" VALUES(1,'d8e78fdc79fc7909','local','say a cat 猫','{"name": "tests/parrot", "revision": "0", "backend": "scripted", "backend_version": "0", "device": "CPU", "quantize": "none"}','{"system": "", "max_tokens": 512, "temperature": 0.0, "top_p": 1.0, "top_k": 0, "repetition_penalty": 1.0, "seed": 7, "stop": [], "detail": "balanced", "context": 8192}',1.79820658615404081349e+09);
+INSERT INTO "turns" VALUES(2,'d8e78fdc79fc7909','local','ramble','{"name": "tests/parrot", "revision": "0", "backend": "scripted", "backend_version": "0", "device": "CPU", "quantize": "none"}','{"system": "", "max_tokens": 512, "temperature": 0.0, "top_p": 1.0, "top_k": 0, "repetition_penalty": 1.0, "seed": null, "stop": [], "detail": "balanced", "context": 8192}',1.79820658650049400328e+09);
+INSERT INTO "turns" VALUES(3,'clip','local','At 0:02?','{"name": "tests/parrot", "revision": "0", "backend": "scripted", "backend_version": "0", "device": "CPU", "quantize": "none"}','{"system": "", "max_tokens": 512, "temperature": 0.0, "top_p": 1.0, "top_k": 0, "repetition_penalty": 1.0, "seed": null, "stop": [], "detail": "balanced", "context": 8192}',1.79821850017716360092e+09);
+CREATE TABLE uploads (
+            id TEXT PRIMARY KEY,
+            owner TEXT NOT NULL,
+            sha256 TEXT NOT NULL,
+            name TEXT NOT NULL,
+            info TEXT NOT NULL,
+            created REAL NOT NULL
+        );
+INSERT INTO "uploads" VALUES('465a0733bd05c6d22484efafec659b99','local','fb12ec3f3ec0c635a2b7a0f18b5a3d7f1264af82963cd0efc6c9914f22da30b5','three-scenes.mp4','{"kind": "video", "width": 600, "height": 400, "duration": 6.0, "mime": "video/mp4", "notices": []}',1.79820658606368279455e+09);
+INSERT INTO "uploads" VALUES('d177dc4bb53a73f1d8bb5e1b1a9909b4','local','4668d369e5b6d24b59c1037eb8a206ec81c56e27ba168465f725a8202feea20c','cat.jpg','{"kind": "image", "width": 451, "height": 300, "duration": null, "mime": "image/jpeg", "notices": []}',1.79820658607014083859e+09);
+INSERT INTO "uploads" VALUES('318cf400b0fdfb89a515ce6ef9c3e59a','local','fb12ec3f3ec0c635a2b7a0f18b5a3d7f1264af82963cd0efc6c9914f22da30b5','three-scenes.mp4','{"kind": "video", "width": 600, "height": 400, "duration": 6.0, "mime": "video/mp4", "notices": [], "origin": null}',1.79821849924883341792e+09);
+INSERT INTO "uploads" VALUES('d4bf91f0d4226c3c793c94a7814b27e3','local','9fffa89253ab707e1387f2e2fe2fab2bec2f544019e5e5ac9f4e77fb53f763a3','a.srt','{"kind": "subtitles", "width": 0, "height": 0, "duration": null, "mime": "text/plain", "notices": [], "origin": null}',1.79821849927109479903e+09);
+INSERT INTO "uploads" VALUES('fb9656e0cf113527697c19233d767e11','local','afd5be360f9369b1ca4c782ed588708cb908dd3cf8104d8cdc95a8ad09bf13c3','three-scenes.mp4','{"kind": "image", "width": 30, "height": 40, "duration": null, "mime": "image/png", "notices": [], "origin": {"sha256": "fb12ec3f3ec0c635a2b7a0f18b5a3d7f1264af82963cd0efc6c9914f22da30b5", "time": 5.0, "box": [1, 2, 30, 40]}}',1.79821849937053751945e+09);
+CREATE INDEX chats_by_owner ON chats (owner, updated);
+CREATE INDEX uploads_by_hash ON uploads (sha256);
+CREATE INDEX turns_by_chat ON turns (chat_id);
+CREATE INDEX parts_by_upload ON parts (upload_id);
+CREATE TRIGGER turns_are_immutable BEFORE UPDATE ON turns
+                BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END;
+CREATE TRIGGER parts_are_immutable BEFORE UPDATE ON parts
+                BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END;
+CREATE TRIGGER answers_are_immutable BEFORE UPDATE ON answers
+                BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END;
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('turns',3);
+COMMIT;

@@ -1,0 +1,121 @@
+"""Finding one's way in a video: previews, the transcript, search, times, ranges and regions."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.support.files import CAT, SCENES, counting_video
+
+SRT = "1\n00:00:01,000 --> 00:00:02,000\nA rocket waits.\n\n"
+SRT += "2\n00:00:04,500 --> 00:00:05,500\n5 < 6 & <script>\n"
+
+
+def expect_time(tab, time):
+    tab.page.wait_for_function(f"Math.abs(document.querySelector('#player').currentTime - {time}) < 0.01")
+
+
+@pytest.mark.parametrize(("name", "codec"), [("phone.MOV", "libx265"), ("old.avi", "mpeg4")])
+def test_a_video_that_the_browser_cannot_play_gets_a_preview(tab, tmp_path, name, codec):
+    tab.attach(counting_video(tmp_path / name, codec=codec))
+    tab.ask("Look")
+    for _ in range(2):
+        tab.page.wait_for_function("document.querySelector('#player').videoWidth == 64")
+        expect(tab.page.locator("#unplayable")).to_be_hidden()
+        assert tab.page.locator("#player").get_attribute("src").endswith("preview.mp4")
+        tab.frames.nth(2).click()
+        expect_time(tab, 2.5)
+        tab.reload()
+
+
+def test_the_transcript_seeks_can_be_searched_and_reaches_the_model(
+    serve, visit, chat_with, parrot, tmp_path
+):
+    tab = visit(serve(chat_with(parrot, index_seconds=0)))
+    (subtitles := tmp_path / "captions.srt").write_text(SRT)
+    tab.attach(SCENES, subtitles)
+    lines = tab.page.locator("#lines button")
+    expect(lines).to_have_count(2)
+    expect(lines.last).to_contain_text("0:045 < 6 &")
+    lines.last.click()
+    expect_time(tab, 4.5)
+    expect(lines.last).to_have_class("current")
+
+    tab.page.get_by_role("searchbox").fill("rockets")
+    expect(lines).to_have_text(["0:01A rocket waits."])
+    tab.ask("Well?")
+    tab.page.locator(".heard summary").click()
+    tab.page.locator(".heard a").first.click()
+    expect_time(tab, 1)
+
+
+def test_times_and_moments_seek_the_right_video(tab, tmp_path):
+    tab.attach(SCENES)
+    tab.ask("Look at 0:04")
+    tab.attach(counting_video(tmp_path / "clip.mp4"))
+    tab.ask("say clip.mp4 has 0:02 but not 0:05, which three-scenes.mp4 has: 0:05, though not 9:59")
+    links = tab.answers.last.locator("a")
+    expect(links).to_have_text(["0:02", "0:05"])
+    for place, name, time in [
+        (links.last, SCENES.name, 5),
+        (links.first, "clip.mp4", 2),
+        (tab.page.locator(".moments button").first, SCENES.name, 3),
+    ]:
+        place.click(delay=150)
+        expect(tab.page.locator("#file-name")).to_have_text(name)
+        expect_time(tab, time)
+
+
+def test_a_range_the_paused_frame_and_the_timeline(tab):
+    tab.attach(SCENES)
+    tab.frames.nth(1).click()
+    tab.press("Start a range")
+    tab.frames.nth(4).click()
+    tab.press("From 0:01 to here")
+    expect(tab.box).to_have_value("Between 0:01 and 0:04, ")
+    tab.ask(tab.box.input_value() + "what?")
+    expect(tab.page.locator(".moments button")).to_have_text(["0:01", "0:02", "0:03"])
+
+    tab.press("Ask about this frame")
+    expect(tab.page.locator("#tray small")).to_contain_text("Frame at 0:04")
+    tab.ask("And this?")
+    expect(tab.answers.last).to_contain_text("I see 10 pictures")
+
+    tab.press("Timeline")
+    expect(tab.answers.nth(2).locator("a")).to_have_text(["0:00", "0:02", "0:02", "0:04", "0:04", "0:06"])
+
+
+@pytest.mark.parametrize("tool", ["Box", "Brush"])
+def test_a_marked_region_is_cut_from_the_original_and_takes_the_photos_place(tab, chat, tmp_path, tool):
+    photo = Image.new("RGB", (4000, 3000), (200, 30, 30))
+    photo.paste((10, 200, 90), (2000, 0, 4000, 1500))
+    photo.save(path := tmp_path / "large.png", compress_level=1)
+    tab.attach(path)
+    tab.press("Mark a region")
+    expect(tab.page.locator("#marking")).to_be_visible()
+    tab.page.get_by_label(tool).check()
+    area = tab.page.locator("#marking canvas").bounding_box()
+    tab.page.mouse.move(area["x"] + 0.6 * area["width"], area["y"] + 0.1 * area["height"])
+    tab.page.mouse.down()
+    tab.page.mouse.move(area["x"] + 0.8 * area["width"], area["y"] + 0.4 * area["height"], steps=5)
+    tab.page.mouse.up()
+    tab.press("Attach the region")
+    expect(tab.page.locator("#tray small")).to_contain_text(["Region"])
+    expect(tab.attached).to_have_count(1)
+    tab.ask("What is this?")
+
+    (turn,) = tab.page.evaluate(
+        "fetch(`page/chats/${new URL(location).searchParams.get('chat')}.json`).then(r => r.json())"
+    )["turns"]
+    (upload,) = (shown["upload"] for shown in turn["media"])
+    margin = 140 * (tool == "Brush")
+    expected = [2400 - margin, 300 - margin, 800 + 2 * margin, 900 + 2 * margin]
+    assert upload["info"]["origin"]["box"] == pytest.approx(expected, abs=12)
+    pixels = np.asarray(Image.open(chat.settings.home / "uploads" / upload["sha256"])).reshape(-1, 3)
+    assert set(map(tuple, np.unique(pixels, axis=0))) == {(10, 200, 90), *[(128,) * 3] * (tool == "Brush")}
+
+
+def test_a_photo_has_no_video_tools(tab):
+    tab.attach(CAT)
+    expect(tab.page.locator("#tools button:visible")).to_have_text(["Mark a region"])
+    expect(tab.page.get_by_role("searchbox")).to_be_hidden()

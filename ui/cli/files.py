@@ -1,0 +1,53 @@
+"""Files as they are given on a command line: paths, URLs, and a region of one."""
+
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pipeline import FrametalkError
+from pipeline.errors import writing
+from pipeline.events import Report
+from pipeline.evidence import times
+from pipeline.media.download import download, is_url
+from pipeline.media.region import Mark, read_mask
+from pipeline.text import one_line
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with writing("temporary files"):
+        folder = tempfile.TemporaryDirectory(prefix="frametalk-")
+    with folder:
+        yield Path(folder.name)
+
+
+def local_file(argument: str, scratch: Path, report: Report) -> tuple[Path, str]:
+    """Its path, and what to call it."""
+    if not is_url(argument):
+        return Path(argument), one_line(argument)
+    path = download(argument, Path(tempfile.mkdtemp(dir=scratch)), report)
+    return path, path.name
+
+
+def mark_of(region: str | None, mask: Path | None, at: str | None) -> Mark | None:
+    if region and mask:
+        raise FrametalkError("Give --region or --mask, not both.")
+    box = None
+    if region is not None:
+        if not (
+            found := re.fullmatch(r"\W*?" + r"[\s,;]+".join([r"(-?\d{1,9}(?:\.\d+)?)"] * 4) + r"\W*", region)
+        ):
+            raise FrametalkError(f"--region is X,Y,WIDTH,HEIGHT in pixels, not {one_line(region)}.")
+        if all(float(number) <= 1 for number in found.groups()) and "." in region:
+            raise FrametalkError(f"--region is in pixels, and {region} looks like shares of the picture.")
+        x, y, width, height = (round(float(number)) for number in found.groups())
+        box = (x, y, width, height)
+    if at is not None and not re.fullmatch(rf"{times.CLOCK}|\d+(\.\d+)?s?", at):
+        raise FrametalkError(f"--at is a time such as 83.5 or 1:23, not {one_line(at)}.")
+    if not (box or mask or at):
+        return None
+    return Mark(
+        times.seconds(at) if at else None, box, read_mask(mask, one_line(str(mask))) if mask else None
+    )
