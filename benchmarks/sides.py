@@ -39,7 +39,7 @@ def run_frametalk(model: str, video: Path, folder: Path) -> Figures:
     import ui.web.server  # noqa: F401  # the page's libraries count towards the memory
 
     shutil.rmtree(folder / "cache" / "media", ignore_errors=True)
-    chat = Chat(Settings(model=model, home=folder / "home", cache=folder / "cache"))
+    chat = Chat(Settings(model=model, home=folder / "home", cache=folder / "cache", no_speech=True))
     chat.load()
     chat_id = chat.new_id()
     turns = []

@@ -9,13 +9,13 @@ from pipeline.conversation import Evidence, Message, Shown, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Report, Showing
 from pipeline.evidence import timeline
-from pipeline.evidence.finder import LONG_SECONDS, Awaited, Inquiry
+from pipeline.evidence.finder import Awaited, Inquiry
 from pipeline.evidence.prompting import as_prompted
 from pipeline.evidence.times import videos_meant
 from pipeline.evidence.transcripts import pair_subtitles
 from pipeline.store.chats import Turn
 from pipeline.text import well_formed
-from pipeline.videos import Videos
+from pipeline.videos import LONG_SECONDS, Videos
 
 SPEECH_HEAD_START_SECONDS = 15
 
@@ -66,22 +66,24 @@ class Planner:
             transcript = self._videos.transcripts.get(video, self._subtitles.get(video.id))
             if (video.info.duration or 0) <= LONG_SECONDS:
                 transcript.wait(self._stop, self._report, SPEECH_HEAD_START_SECONDS)
-            if self._videos.finder.is_long(video):
+            if self._videos.is_long(video):
                 self._videos.indexes.get(video)
 
     def with_question(self, question: str, wait_for: Collection[Awaited]) -> Plan:
         if timeline.is_command(question):
             return self._timeline(question)
         messages, compacted = self._fit(question)
-        inquiry = Inquiry(messages, self._subtitles, self._budget, self._stop, self._report, wait_for)
-        evidence, notices = self._videos.finder.find(inquiry)
-        if evidence:
+        inquiry = Inquiry(
+            self._videos, self._budget, messages, self._subtitles, wait_for, self._stop, self._report
+        )
+        if evidence := inquiry.find():
             messages, compacted = self._fit(question, evidence)
             if compacted:  # which took earlier evidence that this question was counting on
                 bare = [replace(message, evidence=()) for message in inquiry.messages]
-                evidence, notices = self._videos.finder.find(replace(inquiry, messages=bare))
+                inquiry = replace(inquiry, messages=bare)
+                evidence = inquiry.find()
                 messages, compacted = self._fit(question, evidence)
-        notices = [*self._notices, *notices, *filter(None, [compacted])]
+        notices = [*self._notices, *inquiry.notices, *filter(None, [compacted])]
         return Plan(self._media, list(map(as_prompted, messages)), notices, evidence)
 
     def _timeline(self, question: str) -> Plan:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pipeline.background import Tasks
 from pipeline.conversation import Upload
 from pipeline.evidence import words
-from pipeline.evidence.finder import LEAST_LEAD, Finder
-from pipeline.evidence.index import Indexes
+from pipeline.evidence.index import LEAST_LEAD, Indexes
 from pipeline.evidence.transcripts import Transcripts
 from pipeline.media.chooser import FrameChooser
 from pipeline.media.pictures import Pictures
@@ -14,6 +13,7 @@ from pipeline.media.preview import Previews
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
 
+LONG_SECONDS = 60
 SEARCH_RESULTS = 6  # of each kind
 
 
@@ -30,7 +30,10 @@ class Videos:
         self.transcripts = Transcripts(settings, pictures, cache, self.tasks)
         self.indexes = Indexes(settings, pictures, self.chooser, cache, self.tasks)
         self.previews = Previews(pictures, cache, self.tasks)
-        self.finder = Finder(self.chooser, self.transcripts, self.indexes)
+
+    def is_long(self, video: Upload) -> bool:
+        """Too long for its overview to cover."""
+        return (video.info.duration or 0) > max(LONG_SECONDS, 2 * self.chooser.count(video))
 
     def search(self, video: Upload, subtitles: Upload | None, query: str) -> list[Found]:
         """In as much of the transcript and the index as there is. Even a short video gets an index."""

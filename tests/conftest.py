@@ -69,14 +69,17 @@ def family(tiny_checkpoint):
 @pytest.fixture
 def chat_with(monkeypatch):
     """A Chat on a model that is already loaded. Its KV pool starts out empty."""
+    chats = []
 
     def chat_with(model, **fields):
         monkeypatch.setattr("pipeline.loading.load_model", lambda *arguments: model)
-        chat = Chat(Settings(**fields))
+        chats.append(chat := Chat(Settings(**fields)))
         chat.load()
         return chat
 
-    return chat_with
+    yield chat_with
+    for chat in chats:
+        chat.close()
 
 
 @pytest.fixture

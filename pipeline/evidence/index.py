@@ -23,6 +23,8 @@ STAGE = "Indexing"
 MODEL_TYPES = ("siglip",)
 BATCH = 8  # frames between two saves
 APART_SECONDS = 4  # closer hits are one moment
+# Even for something that is not in a video, its best frame leads by 3 to 5. A true match leads by more.
+LEAST_LEAD = 4.0
 
 
 @dataclass(frozen=True)

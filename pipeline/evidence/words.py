@@ -8,16 +8,16 @@ from contextlib import closing
 from pipeline.conversation import Passage
 
 MOST_WORDS = 48
-# English words that ask, or that speak of the video itself. In other languages they stay, and are rare enough
-# among the passages' words, or common enough, not to decide a search.
+# English words that ask, or that speak of the video itself. In other languages they stay in the search.
 ASKING = """
 a about after again all also an and any anybody anyone anything appear appeared appears are around as at be
-been before behind being but by can clip color colour could describe detail did do does during ever explain
-find first footage for frame from go going had happen happened happening happens has have he hear her here him
-his how i if in into is it its last look many me mention mentioned mentions moment more much my of on or our
-please point recording s said say says scene screen see seen she show showed shown shows so somebody someone
-speaker summarise summarize summary talk talked talks tell than that the their them then there these they this
-those time to up us video visible was we were what when where which who why will with would you your
+been before behind being brief briefly but by can clip color colour could describe detail did do does during
+ever explain find first footage for frame from go going had happen happened happening happens has have he
+hear her here him his how i if in into is it its last look many me mention mentioned mentions moment more
+much my of on or our please point recording s said say says scene screen see seen she show showed shown
+shows so somebody someone speaker summarise summarize summary talk talked talks tell than that the their
+them then there these they this those time to up us video visible was we were what when where which who why
+will with would you your
 """
 UNSPACED = r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]"  # scripts that put no spaces between words
 

@@ -16,7 +16,15 @@ from pydantic import BaseModel, Field
 
 from pipeline.conversation import MediaInfo
 from pipeline.media.image import open_image
-from pipeline.media.source import MAX_SECONDS, TIME_DECIMALS, TOO_LONG, Frame, UnreadableError
+from pipeline.media.source import (
+    MAX_BYTES,
+    MAX_SECONDS,
+    TIME_DECIMALS,
+    TOO_LARGE,
+    TOO_LONG,
+    Frame,
+    UnreadableError,
+)
 from pipeline.settings import MAX_FPS
 from pipeline.text import count, one_line
 
@@ -96,6 +104,8 @@ def _numbered(folder: Path, name: str) -> tuple[list[Path], list[str]]:
     """The frames in order, and a notice of any picture that is not among them."""
     try:
         pictures = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "."]
+        if sum(path.stat().st_size for path in pictures) > MAX_BYTES:
+            raise UnreadableError(name, TOO_LARGE)
     except OSError as error:
         raise UnreadableError(name, str(error.strerror).lower()) from error
     frames: dict[tuple[int, ...], Path] = {}

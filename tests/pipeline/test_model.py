@@ -54,6 +54,13 @@ def test_the_first_start_downloads_and_converts_and_later_ones_need_neither(
     assert answers[0] == answers[1]
 
 
+def test_torch_needs_the_hub_only_once(tiny_checkpoint, use_hub):
+    with hub.serve_hub(tiny_checkpoint) as (url, _):
+        use_hub(url)
+        start(hub.MODEL, backend="torch")
+    assert start(hub.MODEL, backend="torch")[0].model.revision == hub.COMMIT
+
+
 def test_an_unknown_model_and_no_network_are_told_apart(tiny_checkpoint, use_hub):
     with hub.serve_hub(tiny_checkpoint) as (url, _):
         use_hub(url)

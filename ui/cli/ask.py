@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -57,6 +57,9 @@ def ask(
     mark = mark_of(region, mask, at)
     if mark and len(files or []) != 1:
         raise FrametalkError("--region, --mask and --at are for exactly one file.")
+    if questions and not wait_for_index:
+        # There is no idle moment in which to build an index. One that is cached is still searched.
+        settings = settings.model_copy(update={"index_seconds": 0})
     with (
         scratch_folder() as scratch,
         closing(Chat(settings.model_copy(update={"home": scratch / "home"}))) as chat,
@@ -144,6 +147,7 @@ class TerminalChat:
             self.turn(line)
 
     def _finish(self, done: Done, showing: Showing) -> None:
+        done = replace(done, notices=(*done.notices, *self._unindexed(showing)))
         if self._as_json:
             print(json.dumps(_record(done, showing)), flush=True)
             return
@@ -152,6 +156,15 @@ class TerminalChat:
             print_aside(notice)
         if sys.stderr.isatty():
             print_aside(wording.figures(done))
+
+    def _unindexed(self, showing: Showing) -> list[str]:
+        videos = self._chat.videos
+        return [
+            f"{video.name} has no index, so answers may miss a short moment; --wait-for-index makes one."
+            for video in (shown.upload for shown in showing.media)
+            if videos.is_long(video) and not self._chat.settings.index_seconds
+            if not len(videos.indexes.get(video).result.times)
+        ]
 
 
 def _typed_files(text: str) -> list[str]:

@@ -52,7 +52,7 @@ class Footprint:
 
     def check_conversion(self, name: str, cpu: torch.device) -> None:
         """Converting for OpenVINO starts from the whole model in float32."""
-        needed, room = self.total_bytes("none", torch.float32, 0), devices.free_bytes(cpu)
+        needed, room = self.weight_bytes("none", torch.float32), devices.free_bytes(cpu)
         if needed > room:
             advice = self._advice(PRECISIONS, torch.float32, USUAL_CONTEXT, room, "--backend torch ")
             raise FrametalkError(

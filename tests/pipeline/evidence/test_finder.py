@@ -87,7 +87,7 @@ def test_of_a_long_transcript_the_relevant_passages_do(chat, tmp_path):
 def test_evidence_is_the_first_to_go_from_a_full_context(chat_with, parrot, tmp_path):
     chat = chat_with(replace(parrot, context=2048), frames=4)
     files = [counting_video(tmp_path / "clip.mp4", seconds=25), srt(tmp_path / "clip.srt", [(1, "Hello.")])]
-    answers = [answer(chat, f"At 0:{3 * n + 1:02}?", files * (n == 0)) for n in range(6)]
+    answers = [answer(chat, f"At 0:{3 * n + 6:02}?", files * (n == 0)) for n in range(6)]
     (compacted,) = [done for done in answers if done.notices]
     assert "no longer sees what was looked up for" in compacted.notices[0]
     assert "the text" not in compacted.notices[0]

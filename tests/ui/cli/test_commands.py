@@ -93,6 +93,14 @@ def test_a_folder_of_frames_is_a_video(frametalk, tmp_path):
     assert ask["frames"] == [{"file": "frames", "time": time} for time in (0.5, 1.5, 2.5)]
 
 
+def test_ask_does_not_wait_for_an_index_and_says_how_to_get_one(frametalk, tmp_path):
+    video = counting_video(tmp_path / "long.mp4", seconds=90, fps=1)
+    first, second = records(
+        frametalk("ask", video, "-q", "Any cats?", "-q", "Dogs?", "--json", "--frames", 2)
+    )
+    assert ("--wait-for-index" in first["notices"][0], first["moments"], second["notices"]) == (True, [], [])
+
+
 def test_a_region_or_a_mask_takes_the_files_place(frametalk, tmp_path):
     mask = Image.new("L", (451, 300))
     mask.paste(255, (10, 20, 110, 70))
