@@ -126,8 +126,8 @@ class Tasks:
             self._tasks[key] = task
         if work:
             threading.Thread(target=task.run, args=(work,), name="frametalk-task", daemon=True).start()
-            atexit.unregister(self.stop)
-            atexit.register(self.stop)  # a thread that is inside torch when Python exits aborts the process
+            atexit.unregister(self.close)
+            atexit.register(self.close)  # a thread that is inside torch when Python exits aborts the process
         else:
             task.ended.set()
         return task
@@ -136,14 +136,14 @@ class Tasks:
         with self._lock:
             self._tasks.pop(key, None)
 
-    def stop(self) -> None:
+    def close(self) -> None:
         with self._lock:
             running = [task for task in self._tasks.values() if not task.ended.is_set()]
         for task in running:
             task.is_cancelled = True
         for task in running:
             task.ended.wait(5)  # not for a download, which has no pause
-        atexit.unregister(self.stop)
+        atexit.unregister(self.close)
 
 
 def pause() -> None:

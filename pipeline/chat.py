@@ -83,7 +83,7 @@ class Chat:
 
     def close(self) -> None:
         """Stop the background work on videos. What it has done is cached, and it resumes at the next need."""
-        self.videos.tasks.stop()
+        self.videos.tasks.close()
 
     def is_answering(self, chat_id: str, *, owner: str = LOCAL_OWNER) -> bool:
         return (owner, chat_id) in self._answering

@@ -89,7 +89,7 @@ class Indexes:
             task.is_cancelled = True
             return
         processor, model = self._helper(task)
-        order = list(newest_first(shots))
+        order = list(most_unusual_first(shots))
         waiting = iter(order[len(task.result.times) :])
         earlier = float(task.result.seconds[0])
 
@@ -122,7 +122,7 @@ class Indexes:
         return helpers.load_helper(self._name, MODEL_TYPES, AutoModel, lambda progress: None)
 
 
-def newest_first(shots: Shots) -> Iterator[float]:
+def most_unusual_first(shots: Shots) -> Iterator[float]:
     """Each time, the shot that is least like all before it. So an index is useful wherever it stops."""
     distances = shots.distances()
     novelty = np.full(len(distances), np.inf)

@@ -15,7 +15,7 @@ from pipeline.conversation import Passage
 RATE = 16_000
 WINDOW = 30 * RATE  # all that Whisper hears at once
 OVERLAP = RATE  # of a window without speech, in case a word begins at its very end
-MOST_TOKENS_A_SECOND = 12  # nobody speaks faster; a loop would go on to the model's limit
+MOST_TOKENS_A_SECOND = 30  # enough for scripts that take a token a byte; it only ends a loop sooner
 MARGIN = RATE // 2  # heard before and after the speech
 # Whisper's authors' own thresholds for a failed transcription.
 LEAST_CONFIDENCE = -1.0
@@ -103,11 +103,10 @@ def _generate(
 
 
 def is_looping(text: str) -> bool:
-    data = text.encode()
+    # By characters, not bytes: any text in a script of three bytes a character compresses that well.
+    is_redundant = len(text) > LOOPING_COMPRESSION * len(zlib.compress(text.encode()))
     words = " ".join(re.findall(r"\w+", text.casefold())) + " "
-    return len(data) > LOOPING_COMPRESSION * len(zlib.compress(data)) or bool(
-        re.search(r"(\D{2,40}?)\1{4}", words)
-    )
+    return is_redundant or bool(re.search(r"(\D{2,40}?)\1{4}", words))
 
 
 def _segments(tokenizer: Any, tokens: list[int], seconds: float) -> Iterator[tuple[float, float, str]]:

@@ -1,6 +1,7 @@
 """A marked part of a picture as a picture of its own, cut at full resolution and in its true colours."""
 
 import io
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,12 +47,11 @@ def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
         raise UnreadableError(name, cause.lower()) from error
     if image.has_transparency_data and (alpha := image.convert("RGBA").getchannel("A")).getextrema()[0] == 0:
         values = np.asarray(alpha)
+    elif image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
     else:
-        # A palette's indices are labels, as in segmentation data sets, so any colour but black counts.
-        values = np.asarray(
-            image if image.mode.startswith(("I", "F", "L")) and image.mode != "LA" else image.convert("RGB")
-        )
-        values = values.max(2) if values.ndim == 3 else values
+        values = np.asarray(image.convert("RGB")).max(2)
+    # Against its own peak: masks come as 0 and 1, as 0 and 255, or in a data set's dark label colours.
     return np.asarray(values > values.max() / 4, np.uint8)
 
 
@@ -65,31 +65,34 @@ def cut(pictures: Pictures, upload: Upload, mark: Mark) -> tuple[bytes, Origin]:
             time = on_screen(source, duration / 2 if mark.time is None else mark.time)
         image = source.read(time or 0).image
 
-    box, shape = mark.box, None
-    if mark.mask is not None:
-        width, height = image.size
-        if abs(mark.mask.shape[1] * height / width - mark.mask.shape[0]) > 1 + mark.mask.shape[0] / 100:
-            size = "x".join(map(str, mark.mask.shape[::-1]))
-            raise FrametalkError(
-                f"The mask is {size}, which is not the shape of {upload.name}, {width}x{height}."
-            )
-        _, shape = cv2.threshold(cv2.resize(mark.mask * 255, image.size), 127, 255, cv2.THRESH_BINARY)
-        left, top, across, down = cv2.boundingRect(shape)
-        if not across:
-            raise FrametalkError("The mask marks nothing: its region must be bright, or opaque.")
-        box = (left, top, across, down)
+    shape = None if mark.mask is None else _scaled(mark.mask, image.size, upload.name)
+    box = mark.box if shape is None else cv2.boundingRect(shape)
+    inside = None
     if box:
-        box = left, top, across, down = _inside(box, image.size, upload.name)
-        image = image.crop((left, top, left + across, top + down))
+        inside = x, y, width, height = _inside(box, image.size, upload.name)
+        image = image.crop((x, y, x + width, y + height))
         if shape is not None:
-            inside = Image.fromarray(shape[top : top + down, left : left + across])
-            image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), inside)
+            marked = Image.fromarray(shape[y : y + height, x : x + width])
+            image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), marked)
     image = image.resize(fitted(*image.size, LARGEST_EDGE), Image.Resampling.BICUBIC)
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue(), Origin(upload.sha256, time, box)
+    return buffer.getvalue(), Origin(upload.sha256, time, inside)
 
 
-def _inside(box: Box, size: tuple[int, int], name: str) -> Box:
+def _scaled(mask: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
+    """0 or 255, at the picture's size."""
+    (down, across), (width, height) = mask.shape, size
+    if abs(across * height / width - down) > 1 + down / 100:
+        raise FrametalkError(
+            f"The mask is {across}x{down}, which is not the shape of {name}, {width}x{height}."
+        )
+    _, shape = cv2.threshold(cv2.resize(mask * 255, size), 127, 255, cv2.THRESH_BINARY)
+    if not shape.any():
+        raise FrametalkError("The mask marks nothing: its region must be bright, or opaque.")
+    return np.asarray(shape)
+
+
+def _inside(box: Sequence[int], size: tuple[int, int], name: str) -> Box:
     x, y, width, height = box
     left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1])
     if right <= left or bottom <= top:

@@ -24,7 +24,7 @@ def start(tmp_path):
         return tasks.start(key, Task(tmp_path, Progress("Working"), None), work)
 
     yield start
-    tasks.stop()
+    tasks.close()
     wait_until(lambda: not any(thread.name == "frametalk-task" for thread in threading.enumerate()))
 
 

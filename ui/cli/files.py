@@ -14,6 +14,8 @@ from pipeline.media.download import download, is_url
 from pipeline.media.region import Mark, read_mask
 from pipeline.text import one_line
 
+FOUR_NUMBERS = re.compile(r"\W*?" + r"[\s,;]+".join([r"(-?\d{1,9}(?:\.\d+)?)"] * 4) + r"\W*")
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
@@ -36,9 +38,7 @@ def mark_of(region: str | None, mask: Path | None, at: str | None) -> Mark | Non
         raise FrametalkError("Give --region or --mask, not both.")
     box = None
     if region is not None:
-        if not (
-            found := re.fullmatch(r"\W*?" + r"[\s,;]+".join([r"(-?\d{1,9}(?:\.\d+)?)"] * 4) + r"\W*", region)
-        ):
+        if not (found := FOUR_NUMBERS.fullmatch(region)):
             raise FrametalkError(f"--region is X,Y,WIDTH,HEIGHT in pixels, not {one_line(region)}.")
         if all(float(number) <= 1 for number in found.groups()) and "." in region:
             raise FrametalkError(f"--region is in pixels, and {region} looks like shares of the picture.")

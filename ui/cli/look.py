@@ -35,31 +35,18 @@ def look(
     settings: Settings,
 ) -> None:
     """Say what a file is, and write the frames that would be chosen. Loads no model."""
-    written = []
-    with scratch_folder() as scratch, progress_line() as show:
+    with scratch_folder() as scratch, progress_line() as show, closing(Tasks()) as tasks:
         path, name = local_file(file, scratch, show)
         with closing(open_media(path, name, settings.fps)) as source:
             info = source.info
         # As a chat would choose them, but from where the file is, and with nothing kept.
-        cache, tasks = MediaCache(scratch / "cache", 10**12), Tasks()
+        cache = MediaCache(scratch / "cache", 10**12)
         pictures = Pictures(lambda sha256: path, cache, settings.fps)
         chooser = FrameChooser(settings, pictures, cache, tasks)
-        shown = Shown(Upload("", "file", name, info))
-        with closing(PictureReader(pictures)) as read:
-            try:
-                if info.kind == "video":
-                    shown = chooser.overview(
-                        shown.upload, chooser.count(shown.upload), threading.Event(), show
-                    )
-            finally:
-                tasks.stop()
-            with writing(f"the frames in {out or 'a temporary folder'}"):
-                folder = out or Path(tempfile.mkdtemp(prefix="frametalk-look-"))
-                folder.mkdir(parents=True, exist_ok=True)
-                for index, time in enumerate(shown.times or [0.0]):
-                    target = folder.absolute() / f"{one_line(path.stem)[:48]}-frame-{index + 1:03}.png"
-                    read(shown, index).save(target, compress_level=1)
-                    written.append((time, str(target)))
+        shown = Shown(upload := Upload("", "file", name, info))
+        if info.kind == "video":
+            shown = chooser.overview(upload, chooser.count(upload), threading.Event(), show)
+        written = _write(pictures, shown, out, one_line(path.stem)[:48])
     notices = [*info.notices, *chooser.notices([shown])]
 
     if as_json:
@@ -72,3 +59,15 @@ def look(
         print(printable(f"{time:9.2f} s  {saved}"))
     for notice in notices:
         print_aside(notice)
+
+
+def _write(pictures: Pictures, shown: Shown, out: Path | None, stem: str) -> list[tuple[float, str]]:
+    written = []
+    with closing(PictureReader(pictures)) as read, writing(f"the frames in {out or 'a temporary folder'}"):
+        folder = out or Path(tempfile.mkdtemp(prefix="frametalk-look-"))
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, time in enumerate(shown.times or [0.0]):
+            target = folder.absolute() / f"{stem}-frame-{index + 1:03}.png"
+            read(shown, index).save(target, compress_level=1)
+            written.append((time, str(target)))
+    return written
