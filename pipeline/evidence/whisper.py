@@ -69,7 +69,9 @@ def transcribe(
     for start, end, text in segments:
         start, end = first + start * RATE, first + end * RATE
         spoken = [(max(a, start), min(b, end)) for a, b in spans if a < end and b > start]
-        if spoken and not (has_loop and (texts.count(text) > 1 or is_looping(text) or text == texts[-1])):
+        # A loop's last round is cut off, so it is only the beginning of the others.
+        is_repeat = sum(other.startswith(text.rstrip(".,!?")) for other in texts) > 1
+        if spoken and not (has_loop and (is_repeat or is_looping(text))):
             passages.append(
                 Passage(round(time + spoken[0][0] / RATE, 2), round(time + spoken[-1][1] / RATE, 2), text)
             )

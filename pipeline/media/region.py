@@ -86,7 +86,7 @@ def _scaled(mask: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
         raise FrametalkError(
             f"The mask is {across}x{down}, which is not the shape of {name}, {width}x{height}."
         )
-    _, shape = cv2.threshold(cv2.resize(mask * 255, size), 127, 255, cv2.THRESH_BINARY)
+    shape = cv2.resize(mask * 255, size, interpolation=cv2.INTER_NEAREST_EXACT)  # a box keeps its corners
     if not shape.any():
         raise FrametalkError("The mask marks nothing: its region must be bright, or opaque.")
     return np.asarray(shape)

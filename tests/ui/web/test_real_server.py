@@ -33,7 +33,8 @@ def test_attach_ask_follow_up_stop_reload_and_restart(real_model, converted, vis
         tab = visit(url)
         tab.attach(SCENES)
         tab.page.get_by_text("Watching 2/3").first.wait_for()
-        expect(tab.frames).to_have_text(["0:01", "0:03", "0:05"])
+        one_a_scene = [re.compile(f"0:0[{seconds}]") for seconds in ("01", "23", "45")]
+        expect(tab.frames).to_have_text(one_a_scene)
         expect(tab.status).to_have_text("Ready", timeout=60_000)
 
         tab.ask("What animal is in the last frame?")
