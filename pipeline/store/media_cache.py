@@ -5,11 +5,16 @@ import os
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from zlib import crc32
 
 from pipeline.store.files import checksum
+
+PARTIAL = ".partial"
+ABANDONED_AFTER_S = 24 * 3600  # a partial file this old was left by a killed process
 
 
 class MediaCache:
@@ -26,18 +31,17 @@ class MediaCache:
 
     def get(self, sha256: str, key: str, suffix: str) -> bytes | None:
         with suppress(OSError):
-            if path := self.find(sha256, key, suffix):
-                return path.read_bytes()
+            for path in self._named(sha256, key, suffix):
+                if _accept(path, crc32(data := path.read_bytes())):
+                    return data
         return None
 
     def find(self, sha256: str, key: str, suffix: str) -> Path | None:
+        """For an entry that is too large to read whole."""
         with suppress(OSError):
-            for path in (self.root / sha256).glob(f"{_stem(key)}.*{suffix}"):
-                if path.name == _name(key, suffix, path):
-                    with suppress(OSError):
-                        os.utime(path)
+            for path in self._named(sha256, key, suffix):
+                if _accept(path, checksum(path)):
                     return path
-                path.unlink()
         return None
 
     def put(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
@@ -54,15 +58,17 @@ class MediaCache:
         """A file to write. After the block it is the entry, in place of any earlier one."""
         folder = self.root / sha256
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(exist_ok=True)
-        partial = folder / f"{secrets.token_hex(8)}.partial"
+        partial = folder / f"{secrets.token_hex(8)}{PARTIAL}"
+        with self._lock:  # trimming removes a folder that is empty
+            folder.mkdir(exist_ok=True)
+            partial.touch()
         try:
             yield partial
             size = partial.stat().st_size
-            entry = partial.replace(folder / _name(key, suffix, partial))
+            entry = partial.replace(folder / f"{_stem(key)}.{checksum(partial):08x}{suffix}")
         finally:
             partial.unlink(missing_ok=True)
-        for earlier in set(folder.glob(f"{_stem(key)}.*{suffix}")) - {entry}:
+        for earlier in set(self._named(sha256, key, suffix)) - {entry}:
             earlier.unlink(missing_ok=True)
         with self._lock:
             self._room -= size
@@ -78,12 +84,17 @@ class MediaCache:
     def size(self) -> int:
         return sum(size for _, size, _ in self._entries())
 
+    def _named(self, sha256: str, key: str, suffix: str) -> Iterator[Path]:
+        return (self.root / sha256).glob(f"{_stem(key)}.*{suffix}")
+
     def _entries(self) -> list[tuple[int, int, Path]]:
+        """Without the files that are being written."""
         entries = []
         for path in self.root.glob("*/*"):
             with suppress(OSError):  # another process may be trimming too
                 stat = path.stat()
-                entries.append((stat.st_mtime_ns, stat.st_size, path))
+                if path.suffix != PARTIAL or stat.st_mtime < time.time() - ABANDONED_AFTER_S:
+                    entries.append((stat.st_mtime_ns, stat.st_size, path))
         return entries
 
     def _trim(self) -> None:
@@ -106,5 +117,11 @@ def _stem(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def _name(key: str, suffix: str, file: Path) -> str:
-    return f"{_stem(key)}.{checksum(file):08x}{suffix}"
+def _accept(entry: Path, crc: int) -> bool:
+    """Count the entry as used or, if it is damaged, remove it."""
+    if entry.name.split(".")[1] != f"{crc:08x}":
+        entry.unlink()
+        return False
+    with suppress(OSError):
+        os.utime(entry)
+    return True

@@ -22,6 +22,16 @@ def test_the_media_cache_drops_the_least_recently_used_to_stay_in_bounds(tmp_pat
     assert (cache.size(), (cache.root / "b").exists()) == (900, False)
 
 
+def test_trimming_spares_an_entry_that_is_being_written_but_not_an_abandoned_one(tmp_path):
+    cache = MediaCache(tmp_path / "media", 1000)
+    with cache.creating("a", "slow", ".bin") as path:
+        (abandoned := path.with_stem("killed")).write_bytes(b"k")
+        os.utime(abandoned, (0, 0))
+        path.write_bytes(b"a" * 300)
+        cache.put("a", "too large", ".bin", b"b" * 2000)
+    assert (cache.get("a", "slow", ".bin"), abandoned.exists()) == (b"a" * 300, False)
+
+
 def use(cache, key, builds, size=100):
     def build(folder):
         builds.append(key)
