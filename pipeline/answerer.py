@@ -10,7 +10,6 @@ from typing import Protocol
 
 from PIL import Image
 
-from pipeline.backends.plain.generator import Request
 from pipeline.backends.plain.model import PlainModel
 from pipeline.budget import Budget
 from pipeline.conversation import Message, ModelIdentity, Shown
@@ -25,6 +24,7 @@ from pipeline.media.pictures import PictureReader, Pictures
 from pipeline.model import Model
 from pipeline.settings import AnswerSettings
 from pipeline.store.media_cache import MediaCache
+from pipeline.store.shelf import DiskShelf
 from pipeline.text import count
 from pipeline.worker import WORKER
 
@@ -60,7 +60,7 @@ class EngineAnswerer:
         self.identity = model.identity
         self.budget = Budget(model.family, model.context)
         self._model = model
-        self._engine = Engine(model.decoder)
+        self._engine = Engine(model.decoder, DiskShelf(cache, model.key) if model.keeps_blocks else None)
         self._pictures = pictures
         self._cache = cache
 
@@ -85,9 +85,7 @@ class EngineAnswerer:
         events: SimpleQueue[Event] = SimpleQueue()
         with closing(PictureReader(self._pictures)) as read:
             prompt = family.layout(messages, read)
-            features = CachedFeatures(
-                self._model.vision, self.identity, self._cache, lambda text: events.put(Notice(text))
-            )
+            features = CachedFeatures(self._model, self._cache, lambda text: events.put(Notice(text)))
             answer = Answer(
                 settings,
                 max_tokens=0 if prefill_only else min(settings.max_tokens, self._model.context - len(prompt)),
@@ -113,6 +111,8 @@ class PlainAnswerer:
     def answer(
         self, messages: Sequence[Message], settings: AnswerSettings, stop: threading.Event, started: float
     ) -> Generator[Event, None, None]:
+        from pipeline.backends.plain.generator import Request
+
         model = self._model
         if not any(message.role == "assistant" for message in messages):
             cause = "has no adapter in Frametalk, so it runs" if model.is_fallback else "runs"

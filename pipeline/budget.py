@@ -59,7 +59,9 @@ class Budget:
         def draft(upload: Upload, limit: int) -> Shown:
             info = upload.info
             if info.duration is not None:
-                return Shown(upload, times=(info.duration,) * min(frames(upload), limit))
+                return Shown(
+                    upload, times=(info.duration,) * min(frames(upload), limit), edge=self.costs.frame_edge
+                )
             if info.kind == "subtitles":
                 return Shown(upload)
             return Shown(
@@ -79,7 +81,7 @@ class Budget:
         notices += [
             _reduced(full, shown) for full, shown in zip(wanted, drafts, strict=True) if shown != full
         ]
-        media = [sample(s.upload, len(s.times)) if s.times else s for s in drafts]
+        media = [replace(sample(s.upload, len(s.times)), edge=s.edge) if s.times else s for s in drafts]
         return tuple(media), notices
 
     def fit(self, messages: Sequence[Message]) -> tuple[list[Message], str | None]:

@@ -28,6 +28,7 @@ class MediaInfo:
     mime: str
     notices: tuple[str, ...] = ()
     origin: Origin | None = None
+    letter_height: float | None = None  # of a photo's small print, as a share of its longer side
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Shown:
     times: tuple[float, ...] = ()  # a video's frames, in seconds from its first
     tiles: tuple[int, int] = (1, 1)  # an image's rows and columns
     indices: tuple[int, ...] = ()  # those frames' numbers, where decord reads them
+    edge: int = 0  # the side in pixels that those frames are reduced to; 0 is the model's own preprocessing
 
 
 @dataclass(frozen=True)

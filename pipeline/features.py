@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import safetensors.numpy
 
-from pipeline.backends.contracts import VisionEncoder
-from pipeline.conversation import ModelIdentity
 from pipeline.engine.prompt import Visual
 from pipeline.errors import FrametalkError, writing
 from pipeline.media.pictures import DECODING_VERSION
+from pipeline.model import Model
 from pipeline.store.media_cache import MediaCache
 
 SUFFIX = ".safetensors"
@@ -18,16 +17,9 @@ SUFFIX = ".safetensors"
 class CachedFeatures:
     """One request's source of embeddings. A cache that cannot be written costs one notice, not the answer."""
 
-    def __init__(
-        self,
-        encoder: VisionEncoder,
-        identity: ModelIdentity,
-        cache: MediaCache,
-        notify: Callable[[str], None],
-    ) -> None:
-        self.batch_size = encoder.batch_size
-        self._encoder = encoder
-        self._identity = identity
+    def __init__(self, model: Model, cache: MediaCache, notify: Callable[[str], None]) -> None:
+        self.batch_size = model.vision.batch_size
+        self._model = model
         self._cache = cache
         self._notify = notify
         self._notified = False
@@ -37,8 +29,13 @@ class CachedFeatures:
         return safetensors.numpy.load(data)["embeddings"] if data else None
 
     def encode(self, visuals: Sequence[Visual]) -> Sequence[np.ndarray]:
-        encoded = self._encoder.encode([visual.pixels() for visual in visuals])
-        for visual, embeddings in zip(visuals, encoded, strict=True):
+        first, changes = visuals[0], self._model.changes
+        encoded: Sequence[np.ndarray]
+        if changes and (first.previous or first.is_followed):
+            encoded = [] if (embeddings := changes.encode(first)) is None else [embeddings]
+        else:
+            encoded = self._model.vision.encode([visual.pixels() for visual in visuals])
+        for visual, embeddings in zip(visuals, encoded, strict=False):
             self._keep(visual, embeddings)
         return encoded
 
@@ -53,4 +50,4 @@ class CachedFeatures:
                 self._notify(str(error))
 
     def _key(self, visual: Visual) -> str:
-        return f"{visual.variant}, {self._identity}, {DECODING_VERSION}"
+        return f"{visual.variant}, {self._model.key}, {DECODING_VERSION}"

@@ -1,10 +1,12 @@
 """From settings to a loaded model: which back end runs it. Each is imported only when it is chosen."""
 
+import torch
 import transformers
 
 from pipeline.backends.plain.model import PlainModel
 from pipeline.backends.torch import devices
 from pipeline.checkpoint import Checkpoint, find_checkpoint
+from pipeline.cores import cores
 from pipeline.errors import FrametalkError, gist
 from pipeline.events import Report
 from pipeline.families import FAMILIES
@@ -16,6 +18,7 @@ from pipeline.store.weights_cache import WeightsCache
 def load_model(settings: Settings, weights: WeightsCache, report: Report) -> Model | PlainModel:
     if settings.backend == "neuron":
         raise FrametalkError("The neuron back end is not available yet; use openvino or torch.")
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     converted = [entry.label for entry in weights.entries()]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from pipeline.backends.contracts import Decoder, VisionEncoder
+from pipeline.changes import ChangeEncoder
 from pipeline.conversation import ModelIdentity
 from pipeline.families import Family
 
@@ -14,3 +15,11 @@ class Model:
     vision: VisionEncoder
     decoder: Decoder
     context: int
+    changes: ChangeEncoder | None = None  # without it, every frame is encoded whole
+    keeps_blocks: bool = True  # on disk
+    numerics: str = ""  # whatever else decides its embeddings and blocks, such as their precision and layout
+
+    @property
+    def key(self) -> str:
+        """For everything that is cached from it."""
+        return f"{self.identity}, {self.numerics}"

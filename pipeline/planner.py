@@ -97,7 +97,9 @@ class Planner:
         if shots is None:
             return Plan(self._media, list(map(as_prompted, messages)), self._notices)  # it is stopped
         overviews = [s for m in messages for s in m.media if s.upload == video and not s.indices]
-        sections = timeline.sections(video, shots, overviews[0].times if overviews else ())
+        sections = timeline.sections(
+            video, shots, overviews[0].times if overviews else (), self._budget.costs.frame_edge
+        )
         evidence = Evidence(video, tuple(time for section in sections for time in section.shown.times))
         return Plan(self._media, [], self._notices, (evidence,), sections)
 

@@ -36,7 +36,7 @@ class Settings(BaseSettings):
         ge=1,
         description="At most this many frames of a video. By default 8 a core, from 16 to 64.",
     )
-    detail: Detail = Field(default="balanced", description="How finely photos are looked at.")
+    detail: Detail = Field(default="balanced", description="How finely photos and frames are looked at.")
     fps: float = Field(
         default=DEFAULT_FPS, gt=0, le=MAX_FPS, description="Frames a second, for a folder of frames."
     )

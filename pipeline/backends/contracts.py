@@ -1,4 +1,4 @@
-"""The two seams that a back end implements."""
+"""The seams that a back end implements."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Decoder(Protocol):
         """
 
     def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
-        """A copy of these blocks, in a form that only `load_blocks` understands."""
+        """A copy of these blocks for `load_blocks`. In each array, the first axis is the block."""
 
     def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None: ...
 
@@ -44,3 +44,15 @@ class VisionEncoder(Protocol):
 
     def encode(self, units: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """Each unit's pixels, as its family prepared them, to its embeddings: [tokens, width]."""
+
+
+class PatchEncoder(Protocol):
+    """A vision encoder that can take most of a picture over from the one before."""
+
+    patch_size: int  # in pixels
+
+    def blank(self, patches: int) -> np.ndarray:
+        """Room for what is kept of each patch."""
+
+    def update(self, pixels: np.ndarray, changed: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """The embeddings, with only these patches recomputed. It writes those into `kept`."""

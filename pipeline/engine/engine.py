@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.backends.contracts import Decoder, Row
 from pipeline.engine.blocks import BlockPool
 from pipeline.engine.job import Job
+from pipeline.engine.prefixes import Shelf, stretches
 from pipeline.engine.prompt import Visual
 from pipeline.engine.scheduler import Scheduler
 from pipeline.events import Finish, Progress
@@ -23,9 +24,12 @@ MAX_RUNNING = 16
 class Engine:
     """Owns no thread. `submit` may be called from any; `step` from one at a time."""
 
-    def __init__(self, decoder: Decoder, *, max_running: int = MAX_RUNNING) -> None:
+    def __init__(
+        self, decoder: Decoder, shelf: Shelf | None = None, *, max_running: int = MAX_RUNNING
+    ) -> None:
         self.pool = BlockPool(decoder.num_blocks, decoder.block_size, self._copy_block)
         self._decoder = decoder
+        self._shelf = shelf
         self._scheduler: Scheduler[Job] = Scheduler(self.pool, max_running)
         self._arrivals: deque[Job] = deque()
         self._decode_steps_owed = 0
@@ -41,6 +45,8 @@ class Engine:
         while self._arrivals:
             with self._failing_alone(job := self._arrivals.popleft()):
                 self._scheduler.add(job)
+                if self._shelf is not None:
+                    job.stretches = stretches(job.prompt, job.atoms, self.pool.block_size)
         for job in list(self._scheduler.requests):
             if job.answer.is_cancelled:
                 self._finish(job, "stopped")
@@ -57,7 +63,7 @@ class Engine:
         if prefilling := self._scheduler.next_prefill():
             with self._failing_alone(prefilling):
                 self._scheduler.catch_up(prefilling)
-                if prefilling.table:
+                if prefilling.table and not self._restore(prefilling):
                     self._prefill(prefilling)
 
     def _decode(self, jobs: Sequence[Job]) -> None:
@@ -79,6 +85,28 @@ class Engine:
         position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
         return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
 
+    def _restore(self, job: Job) -> bool:
+        """Take the rest of the stretch that the job is in from the shelf, if it is there."""
+        size = self.pool.block_size
+        first = job.computed // size  # the blocks before it may be shared
+        job.stretches = [stretch for stretch in job.stretches if stretch.end > first]
+        if not job.stretches or job.stretches[0] is job.sought:
+            return False
+        assert job.table and self._shelf is not None
+        job.sought = stretch = job.stretches[0]
+        if (saved := self._shelf.get(stretch)) is None:
+            return False
+        rest = {name: blocks[first - stretch.start :] for name, blocks in saved.items()}
+        self._decoder.load_blocks(job.table.blocks[first : stretch.end], rest)
+        self.pool.record(job.table, job.atoms[job.computed : stretch.end * size])
+        return True
+
+    def _shelve(self, job: Job) -> None:
+        while job.stretches and job.stretches[0].end * self.pool.block_size <= job.computed:
+            assert job.table and self._shelf is not None
+            stretch = job.stretches.pop(0)
+            self._shelf.put(stretch, self._decoder.save_blocks(job.table.blocks[stretch.start : stretch.end]))
+
     def _prefill(self, job: Job) -> None:
         """Encode the next chunk's first missing units or, with none missing, run the chunk."""
         start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, job.prompt_length)
@@ -89,8 +117,9 @@ class Engine:
         if missing := list(islice(self._uncached(job, visuals), job.features.batch_size)):
             if self._claim_long_work():
                 job.answer.emit(_watching(missing[0]))
-                job.embeddings.update(zip(missing, job.features.encode(missing), strict=True))
-                job.encoded.update((visual.sha256, visual.time) for visual in missing)
+                encoded = dict(zip(missing, job.features.encode(missing), strict=False))
+                job.embeddings |= encoded
+                job.encoded.update((visual.sha256, visual.time) for visual in encoded)
             return
 
         if end < job.prompt_length:  # the last chunk, which is all of a follow-up, never waits
@@ -133,6 +162,7 @@ class Engine:
     def _computed(self, job: Job, count: int, logits: np.ndarray) -> None:
         assert job.table
         self.pool.record(job.table, job.atoms[job.computed : job.computed + count])
+        self._shelve(job)
         if job.computed >= job.prompt_length and (
             reason := job.advance(logits) if job.is_question else "end"
         ):

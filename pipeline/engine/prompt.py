@@ -1,7 +1,7 @@
 """What a family hands to the engine: token ids and visual spans, with their positions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,13 @@ class Visual:
     number: int
     count: int
     time: float | None = None  # None for an image, however many tiles it has
+    # Frames that may be encoded by what changed since the one before. `variant` covers all the earlier ones.
+    previous: "Visual | None" = field(default=None, compare=False, repr=False)
+    is_followed: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.sha256} {self.variant}"
 
     def __len__(self) -> int:
         return self.length
@@ -40,7 +47,7 @@ class Prompt:
         atoms: list[Atom] = []
         for segment in self.segments:
             if isinstance(segment, Visual):
-                key = f"{segment.sha256} {segment.variant}"
+                key = segment.key
                 atoms += [(key, offset) for offset in range(segment.length)]
             else:
                 atoms += segment

@@ -38,7 +38,9 @@ class Sampler:
             tokens = np.sort(np.argpartition(logits, -top_k)[-top_k:])
         weights = np.exp((logits[tokens].astype(np.float64) - logits.max()) / self._settings.temperature)
         if top_p < 1:
-            order = np.argsort(-weights)
+            # Those below this cannot be in the nucleus, and sorting a whole vocabulary takes milliseconds.
+            likely = np.flatnonzero(weights >= (1 - top_p) * weights.sum() / len(weights))
+            order = likely[np.argsort(-weights[likely])]
             kept = order[: np.searchsorted(weights[order].cumsum(), top_p * weights.sum()) + 1]
             tokens, weights = tokens[kept], weights[kept]
         return int(self._random.choice(tokens, p=weights / weights.sum()))

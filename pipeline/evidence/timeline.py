@@ -37,8 +37,8 @@ def is_command(question: str) -> bool:
     return question.split()[:1] == [COMMAND]
 
 
-def sections(video: Upload, shots: Shots, overview: Sequence[float]) -> list[Section]:
-    """Each shows the overview's frames where it has some, since those are encoded already."""
+def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) -> list[Section]:
+    """Each shows the overview's frames where it has some."""
     duration = video.info.duration or 0
     firsts = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MOST_SECTIONS))
     starts = [0.0, *shots.starts[firsts[1:]].tolist()]
@@ -49,7 +49,7 @@ def sections(video: Upload, shots: Shots, overview: Sequence[float]) -> list[Sec
         ].tolist()
         count = min(len(own), SECTION_FRAMES)
         times = tuple(own[int((part + 0.5) * len(own) / count)] for part in range(count))
-        found.append(Section(start, end, Shown(video, times)))
+        found.append(Section(start, end, Shown(video, times, edge=edge)))
     return found
 
 

@@ -21,7 +21,10 @@ class ModelParts:
     """transformers' own modules, as a back end needs them."""
 
     vision: torch.nn.Module  # a batch of units' pixels to [units, tokens, width]
-    example_pixels: torch.Tensor  # one unit's
+    # One unit, recomputing only some of its patches: (pixels, their indices, kept) to the embeddings, and
+    # then those patches' new rows of each kept tensor. A kept tensor is [patches, width].
+    patchwise: torch.nn.Module
+    patchwise_example: tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]
     embeddings: torch.nn.Embedding
     decoder: Any  # a transformers model from embeddings to hidden states
     head: torch.nn.Module  # hidden states to logits
@@ -31,6 +34,7 @@ class TokenCosts(Protocol):
     """All that a budget has to know."""
 
     message_tokens: int  # at most what the template adds to a message
+    frame_edge: int  # for `Shown.edge` in a video's overview
 
     def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
         """The rows and columns for an image: no more than `limit` units, if the detail setting allows."""
@@ -42,6 +46,7 @@ class TokenCosts(Protocol):
 
 class Family(TokenCosts, Protocol):
     context: int  # tokens
+    patch_size: int  # pixels
     end_tokens: frozenset[int]
     tokenizer: PromptTokenizer
 

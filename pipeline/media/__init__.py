@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.conversation import MediaInfo
-from pipeline.media import folder
+from pipeline.media import folder, lettering
 from pipeline.media.image import open_image
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, Source, UnreadableError
 from pipeline.media.subtitles import SUBTITLES, are_subtitles
@@ -25,7 +26,11 @@ def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
     """Also for a file of subtitles."""
     try:
         with closing(open_media(path, name, fps)) as source:
-            return source.info
+            if source.info.kind != "image":
+                return source.info
+            return replace(
+                source.info, letter_height=lettering.letter_height(source.read(0, lettering.EDGE).image)
+            )
     except UnreadableError:
         if are_subtitles(path, name):
             return SUBTITLES

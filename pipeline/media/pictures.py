@@ -10,13 +10,15 @@ from PIL import Image
 from pipeline.conversation import Shown, Upload
 from pipeline.media import open_media
 from pipeline.media.by_index import decord_frames
-from pipeline.media.source import Source
+from pipeline.media.source import Source, fitted
 from pipeline.settings import DEFAULT_FPS
 from pipeline.store.media_cache import MediaCache
 
 DECODING_VERSION = 2  # raise it when this package gives other pixels for the same file and time
 THUMBNAIL_EDGE = 320
 STILL_EDGE = 1600
+REDUCED_EDGE = 1024  # frames that the model sees reduced are decoded at this size
+MOST_HELD = 64
 
 
 class Pictures:
@@ -24,6 +26,8 @@ class Pictures:
         self._path_of = path_of
         self._cache = cache
         self._fps = fps
+        # The frames that were confirmed last, by file and time, so that encoding need not decode them again.
+        self.held: dict[tuple[str, float], Image.Image] = {}
 
     def path(self, upload: Upload) -> Path:
         return self._path_of(upload.sha256)
@@ -33,11 +37,14 @@ class Pictures:
 
     def confirm(self, upload: Upload, source: Source, times: Iterable[float]) -> tuple[float, ...]:
         """Decode these frames, so that each can really be shown. A damaged one gives way to the next."""
-        confirmed = set()
+        confirmed, self.held = set(), {}
         for time in times:
-            frame = source.read(time, THUMBNAIL_EDGE)
+            frame = source.read(time, REDUCED_EDGE)
             confirmed.add(frame.time)
-            self._keep_jpeg(upload, frame.time, THUMBNAIL_EDGE, frame.image)
+            thumbnail = frame.image.resize(fitted(*frame.image.size, THUMBNAIL_EDGE), Image.Resampling.BOX)
+            self._keep_jpeg(upload, frame.time, THUMBNAIL_EDGE, thumbnail)
+            if len(self.held) < MOST_HELD:
+                self.held[upload.sha256, frame.time] = frame.image
         return tuple(sorted(confirmed))
 
     def jpeg(self, upload: Upload, time: float, edge: int) -> bytes:
@@ -78,10 +85,13 @@ class PictureReader:
         upload = shown.upload
         if shown.indices:
             return self._pictures.by_index(upload, shown.indices[number])
+        time = shown.times[number] if shown.times else 0.0
+        if (held := self._pictures.held.pop((upload.sha256, time), None)) and shown.edge:
+            return held
         if self._current is None or self._current[0] != upload.sha256:
             self.close()
             self._current = (upload.sha256, self._pictures.open(upload))
-        return self._current[1].read(shown.times[number] if shown.times else 0.0).image
+        return self._current[1].read(time, REDUCED_EDGE if shown.edge else None).image
 
     def close(self) -> None:
         if self._current:

@@ -1,9 +1,8 @@
 """Which frames of a video the model is shown."""
 
-import os
-
 import numpy as np
 
+from pipeline.cores import cores
 from pipeline.media.scan import SAME, Shots
 from pipeline.media.source import Source, on_screen
 
@@ -12,8 +11,7 @@ ALIKE = 10.0  # the difference over which pictures stop counting as the same vie
 
 def default_frame_cap() -> int:
     """Encoding is what people wait for, and it scales with the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(8 * cores, 16), 64)
+    return min(max(8 * cores(), 16), 64)
 
 
 def frame_count(duration: float, cap: int | None) -> int:

@@ -12,6 +12,7 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from pipeline.conversation import MediaInfo
+from pipeline.cores import cores
 from pipeline.media import hdr
 from pipeline.media.container import MIME_BY_FORMAT, open_video, read_timeline
 from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
@@ -71,6 +72,7 @@ class VideoSource:
         self._container, self._stream = open_video(self._path, self._name)
         if self._stream.codec_context is not None:
             self._stream.thread_type = "AUTO"
+            self._stream.thread_count = min(cores() + 1, 16)  # FFmpeg's own rule
         self._restart_decoding()
 
     def _restart_decoding(self) -> None:

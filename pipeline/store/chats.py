@@ -66,7 +66,10 @@ class Chats:
             ).fetchall()
         media, evidence = defaultdict(list), defaultdict(list)
         for part in parts:
-            fields = {name: tuple(value) for name, value in json.loads(part["shown"]).items()}
+            fields: dict[str, Any] = {
+                name: tuple(value) if isinstance(value, list) else value
+                for name, value in json.loads(part["shown"]).items()
+            }
             if part["kind"] == "evidence":
                 passages = tuple(Passage(**passage) for passage in fields["passages"])
                 evidence[part["turn_id"]].append(Evidence(upload_from_row(part), fields["times"], passages))

@@ -25,7 +25,7 @@ class MediaCache:
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.root = root
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._lock = threading.Lock()
         self._room = 0  # bytes that may be written before the folder is measured again
 
@@ -78,6 +78,11 @@ class MediaCache:
     def forget(self, sha256: str) -> None:
         shutil.rmtree(self.root / sha256, ignore_errors=True)
 
+    def forget_kind(self, sha256: str, suffix: str) -> None:
+        for path in (self.root / sha256).glob(f"*{suffix}"):
+            with suppress(OSError):
+                path.unlink()
+
     def clear(self) -> None:
         shutil.rmtree(self.root, ignore_errors=True)
 
@@ -101,7 +106,7 @@ class MediaCache:
         entries = sorted(self._entries())
         total = sum(size for _, size, _ in entries)
         # Some way under the bound, or a full cache would be measured at every write.
-        target = self._max_bytes * 9 // 10 if total > self._max_bytes else total
+        target = self.max_bytes * 9 // 10 if total > self.max_bytes else total
         for _, size, path in entries:
             if total <= target:
                 break
@@ -110,7 +115,7 @@ class MediaCache:
                 path.unlink()
                 path.parent.rmdir()  # only once it is empty
         # Other processes write here too, so look again well before the bound.
-        self._room = min(self._max_bytes - total, self._max_bytes // 10)
+        self._room = min(self.max_bytes - total, self.max_bytes // 10)
 
 
 def _stem(key: str) -> str:

@@ -16,6 +16,7 @@ from pipeline import media
 from pipeline.conversation import MediaInfo, Origin, Upload
 from pipeline.errors import FrametalkError, writing
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
+from pipeline.store import shelf
 from pipeline.store.database import Database
 from pipeline.store.media_cache import MediaCache
 
@@ -88,6 +89,11 @@ class Uploads:
                 [(upload.id, owner) for upload in uploads],
             )
         self._remove_unused_files({upload.sha256 for upload in uploads})
+
+    def forget_prompts(self, uploads: Iterable[Upload]) -> None:
+        """The KV blocks under a file also hold the words before it, and another chat may keep the file."""
+        for upload in uploads:
+            self._cache.forget_kind(upload.sha256, shelf.SUFFIX)
 
     def _sweep(self) -> None:
         """Remove the files that were attached but never sent, and those that a killed process half copied."""

@@ -53,9 +53,34 @@ def test_a_file_is_encoded_once_whatever_the_turn_chat_name_or_process(chat, cha
     assert follow_up.cached_tokens == first.prompt_tokens + len(first.token_ids)
     renamed = tmp_path / "другое имя.bin"
     renamed.write_bytes(SCENES.read_bytes())
-    assert answer(chat, "Other", [renamed], "other").cached_tokens > 6 * 64
+    assert answer(chat, "Other", [renamed], "other").cached_tokens > 6 * 49
     assert answer(chat_with(parrot), "After a restart").answer == first.answer
     assert parrot.vision.calls == 6
+
+
+def test_a_restart_reads_the_files_blocks_from_disk_unless_they_are_damaged_or_anothers(
+    chat, chat_with, parrot
+):
+    first = answer(chat, "Look", [SCENES])
+
+    def reopened(model=parrot):
+        done = answer(chat_with(model), "Again")
+        assert done.answer == first.answer
+        return done.cached_tokens
+
+    assert reopened() > first.prompt_tokens - 50
+    assert reopened(replace(parrot, numerics="another layout")) == 0
+    for path in chat.settings.cache.glob("media/*/*.kv"):
+        path.write_bytes(path.read_bytes()[:-8] + b"damaged!")
+    assert (reopened(), reopened() > 0) == (0, True)
+
+
+def test_deleting_a_chat_takes_its_blocks_off_the_disk_even_if_another_keeps_the_file(chat):
+    answer(chat, "Look", [SCENES], "kept")
+    answer(chat, "Look", [SCENES], system="A secret")
+    assert len(list(chat.settings.cache.glob("media/*/*.kv"))) == 2
+    chat.history().delete("chat")
+    assert list(chat.settings.cache.glob("media/*/*.kv")) == []
 
 
 def test_watching_leaves_only_the_question_to_do(chat, parrot):

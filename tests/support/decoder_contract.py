@@ -56,7 +56,8 @@ class DecoderContract:
         expected = logits(decoder, TOKENS[:45], [0, 1], past=40)
 
         logits(decoder, TOKENS[::-1], [0, 1, 2, 3])
-        decoder.load_blocks([6, 2], saved)
+        decoder.load_blocks([6], {name: blocks[:1] for name, blocks in saved.items()})
+        decoder.load_blocks([2], {name: blocks[1:] for name, blocks in saved.items()})
         logits(decoder, TOKENS[:40] + TOKENS[70:90], [6, 2], past=40)  # an answer that is then retried
         np.testing.assert_array_equal(logits(decoder, TOKENS[:45], [6, 2], past=40), expected)
 

@@ -54,6 +54,10 @@ class Features:
         return np.array(span_values(visual), float)[:, None]
 
 
+class Shelf(dict):
+    put = dict.__setitem__
+
+
 class RecordedJob(Job):
     def __init__(self, segments, max_tokens=8, features=None, ends=False, **settings):
         self.events = []

@@ -1,6 +1,7 @@
 """Scripted back ends. Like real ones they know only what is in their blocks, so a wrong block shows."""
 
 import time
+from itertools import pairwise
 from zlib import crc32
 
 import numpy as np
@@ -60,7 +61,9 @@ class ScriptedVision:
         (pixels,) = units
         time.sleep(self.seconds_a_unit)
         self.calls += 1
-        return [np.full((64, 1), -1.0 - crc32(pixels.tobytes()) % 10**6, np.float32)]
+        return [
+            np.full(((pixels.shape[-1] // 64) ** 2, 1), -1.0 - crc32(pixels.tobytes()) % 10**6, np.float32)
+        ]
 
 
 def parrot_model(family, context=8192):
@@ -81,7 +84,8 @@ def parrot_model(family, context=8192):
             raise RuntimeError("the decoder crashed")
         else:
             seen = [token for token in history if token < 0]
-            answer = f"I see {len(seen) // 64} pictures, code {crc32(repr(seen).encode())}."
+            pictures = sum(before >= 0 > token for before, token in pairwise(history))
+            answer = f"I see {pictures} pictures, code {crc32(repr(seen).encode())}."
         return [*tokenizer.encode(f" {answer}"), end][written]
 
     def next_token_or_anything(history):

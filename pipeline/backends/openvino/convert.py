@@ -19,6 +19,7 @@ from openvino._offline_transformations import apply_make_stateful_transformation
 from transformers import DynamicCache
 
 from pipeline.backends.openvino import DECODER, EMBEDDINGS, HEAD, VISION
+from pipeline.backends.openvino.integer import use_integers
 from pipeline.events import Progress, Report
 from pipeline.families.base import ModelParts
 
@@ -29,20 +30,16 @@ INT4_GROUP = 64  # must divide every projection's input width; 128 does not divi
 def convert(parts: ModelParts, folder: Path, quantize: str, report: Report) -> None:
     hidden = torch.zeros(2, parts.decoder.config.hidden_size)
     # int4 is for the decoder's layers, where nearly all of a large model's weights are.
-    others = "none" if quantize == "none" else "int8"
-    graphs: list[tuple[str, Callable[[], Any], str]] = [
-        (
-            VISION,
-            lambda: _trace(_OneUnit(parts.vision), parts.example_pixels, list(parts.example_pixels.shape)),
-            others,
-        ),
-        (DECODER, lambda: _stateful_decoder(parts.decoder), quantize),
-        (HEAD, lambda: _trace(parts.head, hidden, [-1, hidden.shape[1]]), others),
-    ]
-    for number, (name, trace, precision) in enumerate(graphs, 1):
+    head = "none" if quantize == "none" else "int8"
+    graphs: dict[str, Callable[[], Any]] = {
+        VISION: lambda: _vision(parts) if quantize == "none" else use_integers(_vision(parts)),
+        DECODER: lambda: _compress(_stateful_decoder(parts.decoder), quantize),
+        HEAD: lambda: _compress(_trace(parts.head, hidden, [-1, hidden.shape[1]]), head),
+    }
+    for number, (name, build) in enumerate(graphs.items(), 1):
         report(Progress("Converting the model (first start only)", number, len(graphs)))
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            _save(_compress(trace(), precision), folder / name)
+            _save(build(), folder / name)
     # A plain table, mapped into memory: only the rows that are used are ever read.
     np.save(folder / EMBEDDINGS, parts.embeddings.weight.detach().numpy())
 
@@ -51,13 +48,13 @@ def _trace(module: torch.nn.Module, example: torch.Tensor, shape: list[int]) -> 
     return ov.convert_model(module.eval(), example_input=(example,), input=[ov.PartialShape(shape)])
 
 
-class _OneUnit(torch.nn.Module):
-    def __init__(self, vision: torch.nn.Module) -> None:
-        super().__init__()
-        self.vision = vision
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.vision(pixels[None])[0]
+def _vision(parts: ModelParts) -> Any:
+    """One graph for whole pictures too. It is as quick as one for a fixed size, and saves the memory."""
+    _, _, kept = example = parts.patchwise_example
+    shapes = [[3, -1, -1], [-1], *([-1, tensor.shape[1]] for tensor in kept)]
+    return ov.convert_model(
+        parts.patchwise.eval(), example_input=example, input=list(map(ov.PartialShape, shapes))
+    )
 
 
 class _ExplicitCache(torch.nn.Module):
@@ -138,7 +135,7 @@ def _stateful_decoder(decoder: Any) -> Any:
 def _compress(graph: Any, precision: str) -> Any:
     if precision == "none":
         return graph
-    options: dict[str, Any] = {"mode": nncf.CompressWeightsMode.INT8_ASYM}
+    options: dict[str, Any] = {"mode": nncf.CompressWeightsMode.INT8_SYM}  # a zero point slows decoding
     if precision == "int4":
         options = {
             "mode": nncf.CompressWeightsMode.INT4_ASYM,

@@ -2,14 +2,16 @@
 
 import gc
 import hashlib
+import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
 import torch
-from transformers import AutoProcessor
 
 from pipeline.backends.openvino import runtime
+from pipeline.changes import CHANGED, ChangeEncoder
 from pipeline.checkpoint import Checkpoint, read_config
 from pipeline.conversation import ModelIdentity
 from pipeline.errors import FrametalkError
@@ -19,7 +21,8 @@ from pipeline.model import Model
 from pipeline.settings import Settings
 from pipeline.store.weights_cache import WeightsCache
 
-CONVERSION_VERSION = 1  # raise it when the converted files change
+CONVERSION_VERSION = 2  # raise it when the converted files change
+SIZES = "sizes.json"
 
 
 def load_openvino(checkpoint: Checkpoint, settings: Settings, weights: WeightsCache, report: Report) -> Model:
@@ -30,27 +33,41 @@ def load_openvino(checkpoint: Checkpoint, settings: Settings, weights: WeightsCa
         checkpoint.name, checkpoint.revision, "openvino", runtime.VERSION, device, quantize
     )
     label = {name: value for name, value in asdict(identity).items() if name != "device"}
+
+    def build(folder: Path) -> None:
+        _convert(checkpoint, folder, quantize, report)
+        gc.collect()  # the whole float32 model is in reference cycles
+
     with weights.use(
         _cache_key(label),
         label,
-        build=lambda folder: _convert(checkpoint, folder, quantize, report),
+        build,
         on_wait=lambda: report(Progress("Waiting for another Frametalk that is preparing this model")),
     ) as folder:
-        gc.collect()  # a conversion leaves the whole float32 model in reference cycles
         report(Progress("Loading the model"))
         return _open(folder, identity, settings)
 
 
 def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
-    family = family_for(read_config(folder, identity.name), identity.name)(folder, settings.detail)
-    context = min(settings.context or family.context, family.context)
-    decoder = runtime.OpenVINODecoder(
-        folder,
-        exact_kv=identity.quantize == "none",
-        kv_bytes=settings.kv_cache_mb * 10**6,
-        min_tokens=context,
-    )
-    return Model(identity, family, runtime.OpenVINOVision(folder, identity.device), decoder, context)
+    sizes = json.loads((folder / SIZES).read_bytes())
+    context = min(settings.context or sizes["context"], sizes["context"])
+
+    def start() -> tuple[runtime.OpenVINOVision, runtime.OpenVINODecoder]:
+        vision = runtime.OpenVINOVision(folder, identity.device, sizes["patch"])
+        return vision, runtime.OpenVINODecoder(
+            folder,
+            exact_kv=identity.quantize == "none",
+            kv_bytes=settings.kv_cache_mb * 10**6,
+            min_tokens=context,
+        )
+
+    # Compiling lets go of the GIL, and takes as long as the family needs to import its processor.
+    with ThreadPoolExecutor(1) as thread:
+        started = thread.submit(start)
+        family = family_for(read_config(folder, identity.name), identity.name)(folder, settings.detail)
+        vision, decoder = started.result()
+    numerics = f"conversion {CONVERSION_VERSION}, {decoder.layout}, changes over {CHANGED}"
+    return Model(identity, family, vision, decoder, context, ChangeEncoder(vision), numerics=numerics)
 
 
 def _cache_key(label: dict[str, str]) -> str:
@@ -62,6 +79,8 @@ def _cache_key(label: dict[str, str]) -> str:
 def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, report: Report) -> None:
     """Write all that later starts need, so that they can do without the checkpoint."""
     # NNCF and transformers' models take seconds to import.
+    from transformers import AutoProcessor
+
     from pipeline.backends.openvino.convert import convert
     from pipeline.backends.torch.weights import Blueprint
 
@@ -79,3 +98,5 @@ def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, report: Report
     convert(family.parts(model), folder, quantize, report)
     model.config.save_pretrained(folder)
     processor.save_pretrained(folder)
+    adapter = family(folder, "exact")
+    (folder / SIZES).write_text(json.dumps({"context": adapter.context, "patch": adapter.patch_size}))

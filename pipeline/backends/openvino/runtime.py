@@ -1,6 +1,7 @@
 """The Vision encoder and the Decoder on OpenVINO."""
 
 import mmap
+import os
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -13,18 +14,13 @@ from openvino._offline_transformations import paged_attention_transformation
 
 from pipeline.backends.contracts import Row
 from pipeline.backends.openvino import DECODER, EMBEDDINGS, HEAD, VISION
+from pipeline.cores import cores
 from pipeline.errors import FrametalkError
 
 VERSION: str = ov.__version__.split("-")[0]
 
-CPU_OPTIONS = {
-    # Weights may be quantized, but the arithmetic is float32 on every processor. Quantizing the
-    # activations too was no faster on AVX2, and bf16 has not been checked for quality.
-    "INFERENCE_PRECISION_HINT": "f32",
-    "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
-    # The cores are shared with a browser, and one pinned thread that waits for its core stalls them all.
-    "ENABLE_CPU_PINNING": False,
-}
+# Or OpenVINO would round in ways of its own on a processor with bf16 or VNNI, whose quality is unchecked.
+FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
 # Not OpenVINO's default of 8 bits. That was no faster, and its rounding moved logits by up to 0.6 between
 # two runs of one prompt that were merely chunked differently.
 COMPACT_KV = {"KV_CACHE_PRECISION": "f16"}
@@ -42,25 +38,51 @@ def check_device(device: str) -> None:
         raise FrametalkError(f"There is no device {device}; OpenVINO finds {', '.join(known)}.")
 
 
-def _compile(graph: Any, device: str, cpu_options: dict[str, str] | None = None) -> Any:
-    options = {**CPU_OPTIONS, **(cpu_options or {})} if device == "CPU" else {}
-    return _core().compile_model(graph, device, options)
+def _compile(graph: Any, device: str, cpu_options: dict[str, Any]) -> Any:
+    threads = {
+        "INFERENCE_NUM_THREADS": cores() if cores() < (os.cpu_count() or 0) else 0,  # 0 is its own choice
+        # The cores are shared with a browser, and one pinned thread that waits for its core stalls them all.
+        "ENABLE_CPU_PINNING": False,
+    }
+    return _core().compile_model(graph, device, {**threads, **cpu_options} if device == "CPU" else {})
 
 
 class OpenVINOVision:
     batch_size = 1
 
-    def __init__(self, folder: Path, device: str) -> None:
-        self._request = _compile(_core().read_model(folder / VISION), device).create_infer_request()
+    def __init__(self, folder: Path, device: str, patch_size: int) -> None:
+        compiled = _compile(_core().read_model(folder / VISION), device, FLOAT32)
+        self.patch_size = patch_size
+        self._request = compiled.create_infer_request()
+        self._kept = compiled.inputs[2:]
 
     def encode(self, units: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [np.asarray(self._request.infer([pixels])[0]) for pixels in units]
+        encoded = []
+        for pixels in units:
+            patches = pixels[0].size // self.patch_size**2
+            unread = [self.blank(patches)[0]] * len(self._kept)  # every row is replaced
+            encoded.append(self._infer(pixels, np.arange(patches), unread)[0].copy())
+        return encoded
+
+    def blank(self, patches: int) -> np.ndarray:
+        return np.zeros((len(self._kept), patches, self._kept[0].partial_shape[1].get_length()), np.float32)
+
+    def update(self, pixels: np.ndarray, changed: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        embeddings, *new = self._infer(pixels, changed, list(kept))
+        for tensor, rows in zip(kept, new, strict=True):
+            tensor[changed] = rows
+        return embeddings.copy()
+
+    def _infer(self, pixels: np.ndarray, changed: np.ndarray, kept: list[np.ndarray]) -> list[np.ndarray]:
+        """The results are the request's own memory."""
+        outputs = self._request.infer([pixels, changed, *kept], share_inputs=True, share_outputs=True)
+        return list(outputs.to_tuple())
 
 
 class OpenVINODecoder:
     """Always on the CPU: its blocks are host arrays, and no other plugin has been seen to update those."""
 
-    chunk_tokens = 128
+    chunk_tokens = 256  # a tenth quicker a token than 128, and no longer to wait for than a picture
 
     def __init__(self, folder: Path, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
         with (folder / DECODER).with_suffix(".bin").open("rb") as file:
@@ -70,9 +92,9 @@ class OpenVINODecoder:
         weights = ov.Tensor(np.frombuffer(self._weights, np.uint8), shared_memory=True)
         graph = _core().read_model((folder / DECODER).read_bytes(), weights)
         paged_attention_transformation(graph)
-        compiled = _compile(graph, "CPU", EXACT_KV if exact_kv else COMPACT_KV)
+        compiled = _compile(graph, "CPU", {**FLOAT32, **(EXACT_KV if exact_kv else COMPACT_KV)})
         self._request = compiled.create_infer_request()
-        self._head = _compile(_core().read_model(folder / HEAD), "CPU").create_infer_request()
+        self._head = _compile(_core().read_model(folder / HEAD), "CPU", FLOAT32).create_infer_request()
         self._embeddings = np.load(folder / EMBEDDINGS, mmap_mode="r")
 
         # The plugin decides a block's type and shape: [heads, tokens, width].
@@ -82,6 +104,7 @@ class OpenVINODecoder:
         }
         block_bytes = sum(int(np.prod(shapes[port.any_name])) * port.element_type.size for port in ports)
         self.block_size: int = shapes["value_cache.0"][1]
+        self.layout = f"{ports[0].element_type} {shapes['key_cache.0']} {shapes['value_cache.0']}"
         self.num_blocks = max(kv_bytes // block_bytes, -(-min_tokens // self.block_size))
 
         # np.zeros takes a page from the system only when it is first written.

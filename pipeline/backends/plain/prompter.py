@@ -29,6 +29,7 @@ MEASURING_EDGE = 4096
 class Prompter:
     """It knows nothing of the family, so it learns what media cost by processing blank ones."""
 
+    frame_edge = 0  # the processor gets whole frames
     message_tokens = 16
 
     def __init__(self, processor: Any, name: str) -> None:

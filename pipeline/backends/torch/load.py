@@ -27,7 +27,8 @@ def load_torch(checkpoint: Checkpoint, settings: Settings, report: Report) -> Mo
     report(Progress("Loading the model"))
     family = family_class(folder, settings.detail)
     parts = family.parts(blueprint.load(folder, device, identity.quantize, attention="sdpa"))
-    return Model(identity, family, *start(parts, device, tokens), context)
+    # A CUDA device reads a prompt sooner than a disk could give its blocks back.
+    return Model(identity, family, *start(parts, device, tokens), context, keeps_blocks=device.type != "cuda")
 
 
 def start(parts: ModelParts, device: torch.device, tokens: int) -> tuple[TorchVision, TorchDecoder]:

@@ -107,7 +107,9 @@ class TorchDecoder:
 
     def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
         # As bytes, since NumPy has no bfloat16.
-        return {"kv": self._pool[:, :, list(blocks)].cpu().view(torch.uint8).numpy()}
+        return {"kv": self._pool.movedim(2, 0)[list(blocks)].contiguous().cpu().view(torch.uint8).numpy()}
 
     def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None:
-        self._pool[:, :, list(blocks)] = torch.tensor(saved["kv"]).view(self._pool.dtype).to(self._device)
+        self._pool.movedim(2, 0)[list(blocks)] = (
+            torch.tensor(saved["kv"]).view(self._pool.dtype).to(self._device)
+        )

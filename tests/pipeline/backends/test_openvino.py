@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pipeline import FrametalkError, Settings
 from pipeline.backends.openvino import DECODER, runtime
@@ -29,7 +30,7 @@ def weights_by_type(graph):
 
 def test_the_default_is_int8_and_every_layer_gets_paged_attention(real_model, converted):
     graph = decoder_graph(converted, "int8")
-    assert weights_by_type(graph) == {"u8": 1}
+    assert weights_by_type(graph) == {"i8": 1}
     runtime.paged_attention_transformation(graph)  # private to OpenVINO, so this guards an upgrade
     operations = Counter(node.get_type_name() for node in graph.get_ops())
     assert (operations["PagedAttentionExtension"], operations["ReadValue"]) == (30, 0)
@@ -41,6 +42,13 @@ def test_int4_leaves_a_fifth_in_int8_and_still_sees(load, converted, chat_with):
         {"u4": 0.8, "u8": 0.2}, abs=0.02
     )
     assert "cat" in answer(chat, "What animal is this?", [CAT], max_tokens=20).answer.lower()
+
+
+def test_the_towers_integer_arithmetic_stays_close_to_float32(real_model, load):
+    pixels = np.asarray(Image.open(CAT).resize((384, 384)), np.float32).transpose(2, 0, 1) / 127.5 - 1
+    found, expected = (model.vision.encode([pixels])[0] for model in (real_model, load(quantize="none")))
+    cosines = (found * expected).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(expected, axis=1)
+    assert 0.997 < cosines.mean() < 0.99999  # without the rotation it is about 0.99
 
 
 def test_an_unknown_device_is_refused_with_the_known_ones(load):

@@ -53,7 +53,7 @@ def test_the_answer_is_that_of_generate_and_arrives_in_pieces(chat_with, model, 
 def test_plain_and_the_engine_draw_the_same_tokens_from_one_seed(chat_with, load, tiny_checkpoint):
     answers = [
         answer(
-            chat_with(load(tiny_checkpoint, backend=backend, quantize="none"), frames=2),
+            chat_with(load(tiny_checkpoint, backend=backend, quantize="none", detail="exact"), frames=2),
             "What happens?",
             [SCENES],
             backend,

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline import Done, Text
 from pipeline.engine.engine import DECODE_STEPS_AFTER_LONG_WORK, Engine
-from tests.support.jobs import POISON, VOCABULARY, Features, RecordedJob, next_token, run, span
+from tests.support.jobs import POISON, VOCABULARY, Features, RecordedJob, Shelf, next_token, run, span
 from tests.support.scripted import ScriptedDecoder
 
 
@@ -33,8 +33,8 @@ def random_prompt(rng, earlier, limit):
 @pytest.mark.parametrize("seed", range(200))
 def test_random_arrivals_cancellations_failures_and_evictions(seed):
     rng = random.Random(seed)
-    num_blocks = rng.randint(6, 24)
-    engine, _ = make_engine(num_blocks, rng.randint(1, 12), max_running=rng.randint(1, 5))
+    num_blocks, shelf = rng.randint(6, 24), Shelf() if seed % 2 else None
+    engine, _ = make_engine(num_blocks, rng.randint(1, 12), max_running=rng.randint(1, 5), shelf=shelf)
     features, jobs, cancelled, poisoned = Features(), [], set(), set()
 
     for _ in range(120):
@@ -52,6 +52,8 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
         if victim and not victim.done:
             victim.answer.cancel()
             cancelled.add(victim)
+        if shelf and rng.random() < 0.05:
+            del shelf[rng.choice(list(shelf))]
         engine.step()
         assert not victim or victim.done, "a cancellation takes effect within one step"
     run(engine)
@@ -182,3 +184,18 @@ def test_a_frame_that_cannot_be_encoded_fails_its_request_alone():
     run(engine, fine := RecordedJob([[1]]), failing := RecordedJob([span(0)], features=broken))
     assert isinstance(failing.answer.error, ZeroDivisionError)
     assert fine.done.token_ids == fine.expected()
+
+
+def test_a_new_engine_takes_each_files_blocks_from_the_shelf_but_never_the_question():
+    shelf, prompt = Shelf(), [[1, 2], span(0, 11), [3], span(1, 10), [4, 5, 6, 7, 8]]
+    run(make_engine(shelf=shelf)[0], RecordedJob(prompt))
+    assert [(stretch.sha256, stretch.start, stretch.end) for stretch in shelf] == [
+        ("file 0", 0, 3),
+        ("file 1", 3, 5),
+    ]
+    run(make_engine(shelf=shelf)[0], again := RecordedJob([*prompt[:-1], [9]]))
+    assert (again.done.token_ids, again.done.cached_tokens) == (again.expected(), 20)
+    assert [name for name, _ in again.features.encoded] == ["file 1"]  # for the last few positions
+
+    run(make_engine(shelf=shelf)[0], other := RecordedJob([[1, 0], *prompt[1:]]))
+    assert (other.done.token_ids, other.done.cached_tokens) == (other.expected(), 0)

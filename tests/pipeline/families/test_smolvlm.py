@@ -1,5 +1,7 @@
 """The prompt's layout, which needs the real processor but no weights."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,6 +12,7 @@ from transformers import AutoProcessor
 from pipeline.conversation import MediaInfo, Message, Shown, Upload
 from pipeline.engine.prompt import Visual
 from pipeline.families.smolvlm import SmolVLM
+from tests.support.files import CAT
 from tests.support.reference import reference_inputs, token_ids
 
 
@@ -23,8 +26,8 @@ def exact(tiny_checkpoint):
     return SmolVLM(tiny_checkpoint, "exact")
 
 
-def photo(family, width, height):
-    info = MediaInfo("image", width, height, None, "")
+def photo(family, width, height, letters=0):
+    info = MediaInfo("image", width, height, None, "", letter_height=letters / max(width, height) or None)
     return Shown(Upload("id", "photo", "photo", info), tiles=family.tiles(info, 99))
 
 
@@ -102,7 +105,7 @@ def test_a_photo_gets_no_more_tiles_than_it_has_pixels_for(family, width, height
 
 
 @pytest.mark.parametrize(
-    ("size", "units"), [((200, 100), 1), ((1366, 911), 5), ((600, 1800), 5), ((4032, 3024), 13)]
+    ("size", "units"), [((200, 100), 1), ((1366, 911), 5), ((600, 1800), 5), ((4032, 3024), 5)]
 )
 def test_a_balanced_photo_has_pixels_for_each_of_its_spans(family, size, units):
     shown = photo(family, *size)
@@ -110,6 +113,45 @@ def test_a_balanced_photo_has_pixels_for_each_of_its_spans(family, size, units):
     assert [visual.pixels().shape for visual in visuals(prompt)] == [(3, 512, 512)] * units
     bare = family.layout([Message("user", "Hi")], read)
     assert family.media_tokens(shown) == len(prompt) - len(bare)
+
+
+@pytest.mark.parametrize(
+    ("size", "letters", "tiles"),
+    [
+        ((1920, 1080), 7, (3, 4)),  # a screenshot: all that `exact` has
+        ((3024, 4032), 14, (4, 3)),  # a photo of a page
+        ((3024, 4032), 150, (2, 2)),  # a poster needs no more than a landscape
+        ((500, 250), 8, (1, 2)),  # print so small that it is enlarged
+    ],
+)
+def test_print_gets_the_tiles_that_make_it_legible(family, size, letters, tiles):
+    assert photo(family, *size, letters).tiles == tiles
+
+
+@pytest.mark.parametrize(("detail", "edge", "tokens"), [("balanced", 448, 49), ("fast", 384, 36)])
+def test_a_reduced_frame_is_the_processors_own_but_smaller(tiny_checkpoint, exact, detail, edge, tokens):
+    family, whole = SmolVLM(tiny_checkpoint, detail), clip(2.0, 0.5, 1.5)
+    reduced = replace(whole, edge=family.frame_edge)
+
+    def spans(family, shown):
+        return visuals(family.layout([Message("user", "Hi", (shown,))], lambda *_: Image.open(CAT)))
+
+    small, large = spans(family, reduced)[0], spans(exact, whole)[0]
+    assert (small.length, small.pixels().shape) == (tokens, (3, edge, edge))
+    shrunk = [Image.fromarray(plane).resize((edge, edge)) for plane in large.pixels()]
+    assert np.abs(np.array(shrunk) - small.pixels()).mean() < 0.01
+    assert family.media_tokens(whole) - family.media_tokens(reduced) == 2 * (64 - tokens)
+    # The stored turn decides, whatever the setting is now.
+    assert [span.key for span in spans(exact, reduced)] == [span.key for span in spans(family, reduced)]
+
+
+def test_a_reduced_frames_key_covers_the_frames_before_it(family):
+    def last_key(*times, edge):
+        shown = replace(clip(9.0, *times), edge=edge)
+        return visuals(family.layout([Message("user", "Hi", (shown,))], read))[-1].key
+
+    assert last_key(1, 2, 3, edge=384) != last_key(0, 2, 3, edge=384)
+    assert last_key(1, 2, 3, edge=0) == last_key(0, 2, 3, edge=0) != last_key(1, 2, 3, edge=384)
 
 
 def test_fast_shows_any_photo_as_one_tile(tiny_checkpoint):
