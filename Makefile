@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: run test lint benchmark long-videos gpu
+.PHONY: run test lint benchmark quality long-videos gpu
 
 run: .venv/installed
 	$(BIN)/python app.py
@@ -16,7 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 
 benchmark: .venv/installed-dev
-	$(BIN)/python -m benchmarks.versus_transformers $(VIDEO)
+	$(BIN)/python -m benchmarks.speed $(VIDEO) $(ARGS)
+
+quality: .venv/installed-dev
+	$(BIN)/python -m benchmarks.quality $(ARGS)
 
 long-videos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.choosing_frames

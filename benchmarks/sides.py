@@ -1,117 +1,201 @@
-"""One two-turn chat, timed, for each side of the comparison. Each function is the whole life of a process."""
+"""Frametalk and its peers, each timed on the same things. Every side is a process of its own."""
 
+import base64
+import io
+import json
+import random
 import resource
-import shutil
+import secrets
 import sys
 import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
+import httpx
+from PIL import Image
+
+from assets import ASSETS
 from benchmarks.timing import TokenClock
 from pipeline import AnswerSettings, Chat, Done, Settings, Showing
 from pipeline.media import open_media
 
-QUESTIONS = ("Describe this video in detail.", "What is in the background?")
-ANSWER_TOKENS = (64, 8)  # the first answer's are what decoding is timed on
+QUESTION, FOLLOW_UP = "Describe this in detail.", "What is in the background?"
+WARM_UP = ASSETS / "examples" / "three-scenes.mp4"
+ANSWER_TOKENS = 16
+DECODED_TOKENS = 64
+NOUNS = ("harbor", "lantern", "orchard", "sailor", "bridge", "letter", "winter", "garden", "clock", "river")
+
+
+def long_request(seed: int) -> str:
+    """About 800 tokens, and no picture, which each side would turn into a different number."""
+    words = " ".join(random.Random(seed).choices(NOUNS, k=765))
+    return (
+        f"{seed}. Here are some words: {words}.\nNow write a long story about a sailor, in many paragraphs."
+    )
 
 
 @dataclass(frozen=True)
-class Figures:
-    times: tuple[float, ...]
-    cold_ttft_s: float
-    follow_up_ttft_s: float
-    tokens_per_s: float
-    peak_memory_gb: float
-    # By turn:
-    prompt_tokens: list[int]
-    frames_encoded: list[int]
-    answers: list[str]
+class Timed:
+    ttft_s: float
+    prompt_tokens: int
+    answer: str
+    tokens_per_s: float  # 0 for a single token
+    times: tuple[float, ...] = ()  # the frames that Frametalk chose
 
 
-def prepare(model: str, folder: Path) -> None:
-    """Convert the model, so that every timed start is a warm one."""
-    Chat(Settings(model=model, home=folder / "home", cache=folder / "cache")).load()
+class Peer(Protocol):
+    def start(self, text: str, tokens: int, file: Path | None = None, times: Sequence[float] = ()) -> Timed:
+        """A new chat's first turn, from before the file is opened."""
+
+    def follow_up(self) -> Timed: ...
 
 
-def run_frametalk(model: str, video: Path, folder: Path) -> Figures:
-    import ui.web.server  # noqa: F401  # the page's libraries count towards the memory
+class Frametalk:
+    def __init__(self, settings: Settings) -> None:
+        import ui.web.server  # noqa: F401  # the page's libraries count towards the memory
 
-    shutil.rmtree(folder / "cache" / "media", ignore_errors=True)
-    chat = Chat(Settings(model=model, home=folder / "home", cache=folder / "cache", no_speech=True))
-    chat.load()
-    chat_id = chat.new_id()
-    turns = []
-    for question, files, tokens in zip(QUESTIONS, ([video], []), ANSWER_TOKENS, strict=True):
-        showing, *_, done = chat.ask(
-            question, files, chat_id=chat_id, settings=AnswerSettings(max_tokens=tokens)
-        )
-        assert isinstance(showing, Showing) and isinstance(done, Done)
-        turns.append(done)
-    first, second = turns
-    assert first.ttft_s and second.ttft_s and first.tokens_per_s and isinstance(showing, Showing)
-    return Figures(
-        times=showing.in_context[0].times,
-        cold_ttft_s=first.ttft_s,
-        follow_up_ttft_s=second.ttft_s,
-        tokens_per_s=first.tokens_per_s,
-        peak_memory_gb=_peak_memory_gb(),
-        prompt_tokens=[turn.prompt_tokens for turn in turns],
-        frames_encoded=[turn.frames_encoded for turn in turns],
-        answers=[turn.answer for turn in turns],
-    )
+        self._chat = Chat(settings)
+        self._chat.load()
+        self._chat_id = ""
 
+    def start(self, text: str, tokens: int, file: Path | None = None) -> Timed:
+        self._chat_id = self._chat.new_id()
+        return self._ask(self._chat_id, text, tokens, [file] if file else [])
 
-def run_transformers(model_name: str, video: Path, times: tuple[float, ...]) -> Figures:
-    """The model card's way: processor and `generate` on the whole conversation, in float32, every turn."""
-    import torch
-    import transformers
-    from transformers.video_utils import VideoMetadata
+    def follow_up(self) -> Timed:
+        return self._ask(self._chat_id, FOLLOW_UP, 1, [])
 
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    processor = transformers.AutoProcessor.from_pretrained(model_name)
-    model = transformers.AutoModelForImageTextToText.from_pretrained(model_name, dtype=torch.float32)
-    # Untimed, like Frametalk's own warm-up. It also pages the decoder's weights in.
-    model.generate(**processor(text="Hello", return_tensors="pt"), max_new_tokens=2)
+    def total_rate(self, chats: int) -> float:
+        """Tokens a second in all. Each chat has a context of its own, which is read beforehand."""
 
-    conversation: list[dict[str, Any]] = []
-    ttfts, rates, prompt_tokens, answers = [], [], [], []
-    for question, tokens in zip(QUESTIONS, ANSWER_TOKENS, strict=True):
+        def ask(seed: int, tokens: int = DECODED_TOKENS) -> int:
+            settings = AnswerSettings(max_tokens=tokens)
+            *_, done = self._chat.ask(long_request(seed), chat_id=self._chat.new_id(), settings=settings)
+            assert isinstance(done, Done)
+            return len(done.token_ids)
+
+        for seed in range(chats):
+            ask(seed, 1)
         started = time.perf_counter()
-        if not conversation:
-            with closing(open_media(video, video.name)) as source:
-                frames = [source.read(at).image for at in times]
-            metadata = VideoMetadata(
-                len(times), fps=1, duration=source.info.duration, frames_indices=list(times)
-            )
-        media = [] if conversation else [{"type": "video"}]
-        conversation.append({"role": "user", "content": [*media, {"type": "text", "text": question}]})
-        inputs = processor(
-            text=processor.apply_chat_template(conversation, add_generation_prompt=True),
-            videos=[[frames]],
-            video_metadata=[metadata],
-            do_sample_frames=False,
-            return_tensors="pt",
-        )
+        with ThreadPoolExecutor(chats) as threads:
+            return sum(threads.map(ask, range(chats))) / (time.perf_counter() - started)
+
+    def peak_memory_gb(self) -> float:
+        return _peak_memory_gb()
+
+    def _ask(self, chat_id: str, text: str, tokens: int, files: list[Path]) -> Timed:
+        settings = AnswerSettings(max_tokens=tokens)
+        showing, *_, done = self._chat.ask(text, files, chat_id=chat_id, settings=settings)
+        assert isinstance(showing, Showing) and isinstance(done, Done) and done.ttft_s
+        times = showing.media[0].times if files else ()
+        return Timed(done.ttft_s, done.prompt_tokens, done.answer, done.tokens_per_s or 0, times)
+
+
+class Transformers:
+    """The model card's way: processor and `generate` on the whole conversation, in float32, every turn."""
+
+    def __init__(self, name: str) -> None:
+        import torch
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        self._processor = transformers.AutoProcessor.from_pretrained(name)
+        self._model: Any = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
+        self.start("Hello", 2, WARM_UP, [0])  # pages the weights in
+
+    def start(self, text: str, tokens: int, file: Path | None = None, times: Sequence[float] = ()) -> Timed:
+        from transformers.video_utils import VideoMetadata
+
+        started = time.perf_counter()
+        self._conversation: list[dict[str, Any]] = []
+        self._media: dict[str, Any] = {}
+        if file is None:
+            return self._ask([], text, tokens, started)
+        pictures, duration = _read(file, times)
+        self._media = {"images": [pictures]}
+        if times:
+            metadata = VideoMetadata(len(times), fps=1, duration=duration, frames_indices=list(times))
+            self._media = {"videos": [[pictures]], "video_metadata": [metadata], "do_sample_frames": False}
+        return self._ask([{"type": "video" if times else "image"}], text, tokens, started)
+
+    def follow_up(self) -> Timed:
+        return self._ask([], FOLLOW_UP, 1, time.perf_counter())
+
+    def peak_memory_gb(self) -> float:
+        return _peak_memory_gb()
+
+    def _ask(self, media: list[dict[str, str]], text: str, tokens: int, started: float) -> Timed:
+        self._conversation.append({"role": "user", "content": [*media, {"type": "text", "text": text}]})
+        prompt = self._processor.apply_chat_template(self._conversation, add_generation_prompt=True)
+        inputs, clock = self._processor(text=prompt, return_tensors="pt", **self._media), TokenClock()
         # The checkpoint's config turns the KV cache off, which would flatter Frametalk.
-        clock = TokenClock()
-        output = model.generate(
+        output = self._model.generate(
             **inputs, do_sample=False, max_new_tokens=tokens, use_cache=True, streamer=clock
         )
-        _, *sampled = clock.times
-        ttfts.append(sampled[0] - started)
-        rates.append((len(sampled) - 1) / (sampled[-1] - sampled[0]))
-        prompt_tokens.append(inputs["input_ids"].shape[1])
-        answers.append(processor.decode(output[0, prompt_tokens[-1] :], skip_special_tokens=True).strip())
-        conversation.append({"role": "assistant", "content": [{"type": "text", "text": answers[-1]}]})
-    return Figures(
-        times, ttfts[0], ttfts[1], rates[0], _peak_memory_gb(), prompt_tokens, [len(times)] * 2, answers
-    )
+        length = inputs["input_ids"].shape[1]
+        answer = self._processor.decode(output[0, length:], skip_special_tokens=True).strip()
+        self._conversation.append({"role": "assistant", "content": [{"type": "text", "text": answer}]})
+        return Timed(clock.times[1] - started, length, answer, _rate(clock.times[1:]))
+
+
+class Server:
+    """Anything that speaks OpenAI's chat API and takes pictures."""
+
+    def __init__(self, url: str, model: str) -> None:
+        self._client = httpx.Client(base_url=url, timeout=None)
+        self._model = model
+        self.start("Hello", 2, WARM_UP, [0])
+
+    def start(self, text: str, tokens: int, file: Path | None = None, times: Sequence[float] = ()) -> Timed:
+        started = time.perf_counter()
+        self._messages: list[dict[str, Any]] = []
+        pictures = _read(file, times)[0] if file else []
+        parts = [{"type": "image_url", "image_url": {"url": _data_url(picture)}} for picture in pictures]
+        if parts:  # or its cache would have an earlier run's
+            parts.insert(0, {"type": "text", "text": f"{secrets.randbelow(10**6)}."})
+        return self._ask([*parts, {"type": "text", "text": text}], tokens, started)
+
+    def follow_up(self) -> Timed:
+        return self._ask(FOLLOW_UP, 1, time.perf_counter())
+
+    def _ask(self, content: object, tokens: int, started: float) -> Timed:
+        self._messages.append({"role": "user", "content": content})
+        request = {"model": self._model, "messages": self._messages, "max_tokens": tokens, "temperature": 0}
+        request |= {"stream": True, "stream_options": {"include_usage": True}}
+        answer, times = "", []
+        usage: dict[str, int] = {}
+        with self._client.stream("POST", "chat/completions", json=request) as response:
+            for line in response.raise_for_status().iter_lines():
+                if line.startswith("data: {"):
+                    chunk = json.loads(line.removeprefix("data: "))
+                    usage = chunk.get("usage") or usage
+                    if piece := "".join(choice["delta"].get("content") or "" for choice in chunk["choices"]):
+                        answer += piece
+                        times.append(time.perf_counter())
+        self._messages.append({"role": "assistant", "content": answer})
+        rate = (usage["completion_tokens"] - 1) / (times[-1] - times[0]) if len(times) > 1 else 0
+        return Timed(times[0] - started, usage["prompt_tokens"], answer.strip(), rate)
+
+
+def _read(file: Path, times: Sequence[float]) -> tuple[list[Image.Image], float | None]:
+    with closing(open_media(file, file.name)) as source:
+        return [source.read(at).image for at in times or [0]], source.info.duration
+
+
+def _data_url(picture: Image.Image) -> str:
+    picture.save(buffer := io.BytesIO(), "JPEG", quality=95)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def _rate(times: Sequence[float]) -> float:
+    return (len(times) - 1) / (times[-1] - times[0]) if len(times) > 1 else 0
 
 
 def _peak_memory_gb() -> float:
-    return (
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-    )
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9

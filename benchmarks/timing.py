@@ -3,16 +3,29 @@
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing.managers import BaseManager
+from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+SHARED_MEDIA = Path(__file__).parents[2] / "shared" / "media"
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
+
+
+@contextmanager
+def in_own_process(build: Callable[..., T], *arguments: Any) -> Iterator[T]:
+    """A stand-in for an object that lives in a new process."""
+    BaseManager.register(build.__name__, build)
+    with BaseManager(ctx=multiprocessing.get_context("spawn")) as manager:
+        yield getattr(manager, build.__name__)(*arguments)
 
 
 def spread(values: Sequence[float]) -> str:

@@ -1,0 +1,84 @@
+"""The server and the command line as users run them: how soon they start, and what the page costs."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from benchmarks.sides import long_request
+from pipeline import Settings
+
+FRAMETALK = [sys.executable, "-c", "from ui.cli import main; main()"]
+LIBRARIES = """
+import av, cv2, gradio, openvino, torch
+from transformers import AutoConfig, AutoProcessor
+from transformers import SmolVLMImageProcessor, SmolVLMProcessor, SmolVLMVideoProcessor
+import os; os._exit(0)
+"""
+PAGE_TOKENS = 256
+
+
+def import_seconds() -> float:
+    started = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-c", LIBRARIES], check=True, env={**os.environ, "OPENVINO_TELEMETRY_OPTOUT": "1"}
+    )
+    return time.perf_counter() - started
+
+
+@contextmanager
+def server(settings: Settings) -> Iterator[tuple[str, float]]:
+    """Its address, and the seconds until it was ready."""
+    started = time.perf_counter()
+    with _running(settings, "serve", "--port", "0") as process:
+        assert process.stdout
+        url = process.stdout.readline().split()[-1]
+        assert "ready" in process.stdout.readline()
+        yield url, time.perf_counter() - started
+
+
+def page_and_terminal_rates(settings: Settings, url: str, runs: int) -> Iterator[tuple[float, float]]:
+    """Tokens a second for the same answer, in Chromium on this machine and through `frametalk ask`."""
+    from playwright.sync_api import sync_playwright
+
+    request = " ".join(long_request(0).split())
+    with (
+        _running(settings, "ask", "--json", "--max-tokens", str(PAGE_TOKENS)) as terminal,
+        sync_playwright() as playwright,
+    ):
+        assert terminal.stdin and terminal.stdout
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for _ in range(runs):
+            print("/new", request, sep="\n", file=terminal.stdin, flush=True)
+            in_terminal = json.loads(terminal.stdout.readline())["tokens_per_s"]
+            with browser.new_page() as page:
+                page.goto(url)
+                page.wait_for_selector("#app.started")
+                page.get_by_text("Settings", exact=True).click()
+                page.get_by_label("number input for Longest answer").fill(str(PAGE_TOKENS))
+                page.get_by_role("textbox", name="Question").fill(request)
+                page.wait_for_timeout(2000)  # for the page's own start to end
+                page.keyboard.press("Enter")
+                figures = page.locator(".saved .figures").inner_text(timeout=300_000)
+            yield float(re.findall(r"(\d+) tokens/s", figures)[0]), in_terminal
+
+
+@contextmanager
+def _running(settings: Settings, *arguments: str) -> Iterator[subprocess.Popen[str]]:
+    given = {f"FRAMETALK_{name.upper()}": str(getattr(settings, name)) for name in settings.model_fields_set}
+    with subprocess.Popen(
+        [*FRAMETALK, *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env=os.environ | given,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()

@@ -1,0 +1,160 @@
+"""What a model makes of one file: its odds on multiple-choice questions, and a description."""
+
+import hashlib
+import json
+import string
+import threading
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+
+from pipeline import AnswerSettings, Settings
+from pipeline.background import Tasks
+from pipeline.budget import Budget
+from pipeline.conversation import Message, Shown, Upload
+from pipeline.engine.answer import Answer
+from pipeline.engine.engine import Engine
+from pipeline.engine.job import Job
+from pipeline.engine.text import speller
+from pipeline.events import Finish
+from pipeline.features import CachedFeatures
+from pipeline.loading import load_model
+from pipeline.media import probe
+from pipeline.media.chooser import FrameChooser
+from pipeline.media.pictures import PictureReader, Pictures
+from pipeline.model import Model
+from pipeline.store.caches import open_caches
+
+DESCRIPTION_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    options: Sequence[str]
+    right: int
+
+    def prompt(self) -> str:
+        options = zip(string.ascii_uppercase, self.options, strict=False)
+        choices = "".join(f"{letter}. {option}\n" for letter, option in options)
+        return f"Question: {self.text}\nChoices:\n{choices}Answer with the letter."
+
+
+@dataclass(frozen=True)
+class Score:
+    is_right: np.ndarray  # by question
+    right_log_probability: np.ndarray  # by question, among its options
+    description: np.ndarray  # token ids
+    distributions: np.ndarray  # [tokens, vocabulary]: log-probabilities along the reference's description
+    visual_tokens: np.ndarray
+
+
+def read_questions(path: Path) -> dict[Path, list[Question]]:
+    questions: dict[Path, list[Question]] = {}
+    for line in map(json.loads, filter(str.strip, path.read_text("utf-8-sig").splitlines())):
+        question = Question(line["question"], line["options"], string.ascii_uppercase.index(line["answer"]))
+        questions.setdefault(path.parent / line["file"], []).append(question)
+    return questions
+
+
+class Scorer:
+    """Each question starts a chat, and gets the file's overview alone: no speech and no search."""
+
+    def __init__(self, settings: Settings) -> None:
+        weights, self._cache = open_caches(settings)
+        model = load_model(settings, weights, lambda progress: None)
+        assert isinstance(model, Model), "only a model with an adapter can be scored"
+        self.tokenizer = model.family.tokenizer
+        self._model, self._engine = model, Engine(model.decoder)
+        self._paths: dict[str, Path] = {}
+        self._pictures = Pictures(self._paths.__getitem__, self._cache)
+        self._chooser = FrameChooser(settings, self._pictures, self._cache, Tasks())
+
+    def reference(self, path: Path, questions: Sequence[Question]) -> Score:
+        """Kept in the media cache, since it takes most of the time."""
+        shown = self._show(path)
+        prompts = [(question.prompt(), question.right) for question in questions]
+        key = (
+            f"score of {shown.times}, {shown.tiles}, {prompts}, {DESCRIPTION_TOKENS}, {self._model.identity}"
+        )
+        if saved := self._cache.get(shown.upload.sha256, key, ".safetensors"):
+            return Score(**safetensors.numpy.load(saved))
+        score = self.score(path, questions, None)
+        self._cache.offer(shown.upload.sha256, key, ".safetensors", safetensors.numpy.save(vars(score)))
+        return score
+
+    def score(self, path: Path, questions: Sequence[Question], reference: Score | None) -> Score:
+        shown = self._show(path)
+        odds = [self._odds(shown, question) for question in questions]
+        request = f"Describe this {shown.upload.info.kind} in detail."
+        own = along = self._answer(shown, request, DESCRIPTION_TOKENS)
+        if reference:
+            along = self._answer(shown, request, len(reference.description), reference.description.tolist())
+        return Score(
+            np.array([o.argmax() == question.right for o, question in zip(odds, questions, strict=True)]),
+            np.array([o[question.right] for o, question in zip(odds, questions, strict=True)]),
+            np.array(own.token_ids),
+            _log_softmax(np.array(along.logits[: len(along.token_ids)])).astype(np.float16),
+            np.array([self._model.family.media_tokens(shown)]),
+        )
+
+    def _show(self, path: Path) -> Shown:
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        self._paths[sha256] = path
+        (shown,), _ = Budget(self._model.family, self._model.context).plan(
+            [Upload("", sha256, path.name, probe(path, path.name))],
+            self._chooser.count,
+            lambda upload, count: self._chooser.overview(upload, count, threading.Event(), lambda _: None),
+        )
+        return shown
+
+    def _odds(self, shown: Shown, question: Question) -> np.ndarray:
+        start = self.tokenizer.encode(" Answer:")
+        logits = self._answer(shown, question.prompt(), len(start) + 1, start).logits[-1]
+        letters = string.ascii_uppercase[: len(question.options)]
+        return _log_softmax(logits[[self.tokenizer.encode(f" {letter}")[0] for letter in letters]])
+
+    def _answer(self, shown: Shown, text: str, tokens: int, start: Sequence[int] = ()) -> "_Recorded":
+        model = self._model
+        answer = _Recorded(model, tokens, start)
+        with closing(PictureReader(self._pictures)) as read:
+            prompt = model.family.layout([Message("user", text, (shown,))], read)
+            self._engine.submit(Job(prompt, CachedFeatures(model, self._cache, print), answer))
+            while self._engine.has_work:
+                self._engine.step()
+        if answer.error:
+            raise answer.error
+        return answer
+
+
+class _Recorded(Answer):
+    """Keeps all its logits, and begins with `start` whatever they say."""
+
+    def __init__(self, model: Model, tokens: int, start: Sequence[int]) -> None:
+        super().__init__(
+            AnswerSettings(),
+            max_tokens=tokens,
+            spell=speller(model.family.tokenizer.backend),
+            end_tokens=model.family.end_tokens,
+            emit=lambda event: None,
+            stop=threading.Event(),
+            started=0,
+        )
+        self.logits: list[np.ndarray] = []
+        self._start = iter(start)
+
+    def advance(self, logits: np.ndarray) -> Finish | None:
+        self.logits.append(logits.copy())
+        if (token := next(self._start, None)) is not None:
+            logits = np.eye(1, len(logits), token)[0]
+        return super().advance(logits)
+
+
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))

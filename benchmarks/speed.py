@@ -1,0 +1,200 @@
+"""Frametalk beside plain transformers and another server, on the same frames: `python -m benchmarks.speed`.
+
+The sides take turns. Run it with nothing else running.
+"""
+
+import argparse
+import platform
+import shutil
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from benchmarks import limits, programs
+from benchmarks.sides import (
+    ANSWER_TOKENS,
+    DECODED_TOKENS,
+    QUESTION,
+    Frametalk,
+    Peer,
+    Server,
+    Transformers,
+    long_request,
+)
+from benchmarks.timing import SHARED_MEDIA, in_new_process, in_own_process, spread
+from pipeline import FrametalkError, Settings
+from pipeline.cores import cores
+from pipeline.media import probe
+from pipeline.settings import DEFAULT_MODEL, Detail
+
+PARTS = ("clip", "decoding", "programs", "videos", "photos")
+FIXED_CAMERA = (
+    "auto_editor_talk.mp4",
+    "car-detection.mp4",
+    "one-by-one-person-detection.mp4",
+    "videollava_screen_demo.mp4",
+    "webcam_drawing.mp4",
+)
+PLAIN = "transformers"
+
+
+class Table:
+    def __init__(self) -> None:
+        self._rows: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
+
+    def add(self, what: str, ours: float, against: str, theirs: float) -> None:
+        """The ratio is taken within each run or file, and is above 1 where Frametalk does better."""
+        ratio = ours / theirs if what.endswith("tokens/s") else theirs / ours
+        self._rows[what, against].append((ours, theirs, ratio))
+        print(f"{what}: {ours:.3g}; {against}: {theirs:.3g}", flush=True)
+
+    def ratio(self, what: str, against: str) -> float:
+        return statistics.median(ratio for _, _, ratio in self._rows[what, against])
+
+    def print(self) -> None:
+        print("| What | Frametalk | Against | | Ratio |\n|---|---|---|---|---|")
+        for (what, against), rows in self._rows.items():
+            ours, theirs, ratios = map(spread, zip(*rows, strict=True))
+            print(f"| {what} | {ours} | {against} | {theirs} | {ratios} |")
+
+
+class Comparison:
+    def __init__(self, options: argparse.Namespace, settings: Settings, plain: Transformers) -> None:
+        self.table = Table()
+        self._options = options
+        self._settings = settings
+        self._plain = plain
+        self._peers: dict[str, Peer] = {PLAIN: plain}
+        if options.peer:
+            self._peers[options.peer_name] = Server(options.peer, options.model)
+        self._fastest = PLAIN  # on the clip, at equal tiles
+        self._tiles = dict.fromkeys(self._peers, 1)  # that each peer encodes for a frame
+
+    def clip(self) -> None:
+        add, clip = self.table.add, self._options.clip
+        exact_row = "Cold first token, clip, `exact`, s"
+        for _ in range(self._options.runs):
+            with self._ours("exact") as ours:
+                exact = ours.start(QUESTION, ANSWER_TOKENS, clip)
+            theirs = {
+                name: (peer.start(QUESTION, ANSWER_TOKENS, clip, exact.times), peer.follow_up())
+                for name, peer in self._peers.items()
+            }
+            with self._ours() as ours:
+                cold, follow_up = ours.start(QUESTION, ANSWER_TOKENS, clip), ours.follow_up()
+                memory = ours.peak_memory_gb()
+            with self._ours(cold=False) as ours:
+                known = ours.start(QUESTION, 1, clip)
+            for name, (first, second) in theirs.items():
+                self._tiles[name] = max(round(first.prompt_tokens / exact.prompt_tokens), 1)
+                if self._tiles[name] > 1:
+                    add(exact_row, exact.ttft_s, f"{name}, {self._tiles[name]} tiles a frame", first.ttft_s)
+                add(exact_row, exact.ttft_s, name, first.ttft_s / self._tiles[name])
+                add("Follow-up first token, s", follow_up.ttft_s, name, second.ttft_s)
+                print(f"{name}, {first.prompt_tokens} tokens: {first.answer}")
+            print(f"Frametalk, {exact.prompt_tokens} tokens: {exact.answer}")
+            least = in_new_process(limits.work, self._settings.model, len(exact.times), exact.prompt_tokens)[
+                0
+            ]
+            add(exact_row, exact.ttft_s, "the machine's float32 limit", least / limits.measure()[0])
+            add("First token after a restart, s", known.ttft_s, "cold", cold.ttft_s)
+            add("Peak memory, GB", memory, PLAIN, self._plain.peak_memory_gb())
+        self._fastest = min(self._peers, key=lambda name: self.table.ratio(exact_row, name))
+
+    def decoding(self) -> None:
+        row = "Decoding after 800 tokens, tokens/s"
+        weights = in_new_process(limits.work, self._settings.model, 0, 0)[1]
+        with self._ours() as ours:
+            for name, peer in self._peers.items():
+                # A server has the prompt cached, so its turns are short and there can be more of them.
+                for _ in range(self._options.runs * (1 if name == PLAIN else 3)):
+                    own, their = (side.start(long_request(0), DECODED_TOKENS) for side in (ours, peer))
+                    self.table.add(row, own.tokens_per_s, name, their.tokens_per_s)
+            self.table.add(row, own.tokens_per_s, "the machine's memory limit", limits.measure()[1] / weights)
+            for _ in range(self._options.runs):
+                self.table.add("Eight chats, tokens/s", ours.total_rate(8), "one chat", ours.total_rate(1))
+
+    def programs(self) -> None:
+        for _ in range(self._options.runs):
+            imports = programs.import_seconds()
+            with programs.server(self._settings) as (_, seconds):
+                self.table.add("Warm start of the server, s", seconds, "its libraries' import", imports)
+        with programs.server(self._settings) as (url, _):
+            for page, terminal in programs.page_and_terminal_rates(self._settings, url, self._options.runs):
+                self.table.add("Decoding in the browser, tokens/s", page, "the command line", terminal)
+
+    def videos(self) -> None:
+        for path, ours, theirs in self._each("video", self._fastest):
+            theirs /= self._tiles[self._fastest]
+            self.table.add("Cold first token, videos, s", ours, self._fastest, theirs)
+            if path.name in self._options.fixed:
+                self.table.add("The same, fixed camera or screen, s", ours, self._fastest, theirs)
+
+    def photos(self) -> None:
+        for _, ours, theirs in self._each("image", PLAIN):
+            self.table.add("Cold first token, photos, s", ours, PLAIN, theirs)
+
+    def _each(self, kind: str, peer: str) -> Iterator[tuple[Path, float, float]]:
+        with self._ours() as ours:
+            for path in sorted(self._options.files.iterdir()):
+                if _kind(path) == kind:
+                    print(path.name)
+                    own = ours.start(QUESTION, 1, path)
+                    yield path, own.ttft_s, self._peers[peer].start(QUESTION, 1, path, own.times).ttft_s
+
+    @contextmanager
+    def _ours(self, detail: Detail = "balanced", cold: bool = True) -> Iterator[Frametalk]:
+        if cold:
+            shutil.rmtree(self._settings.cache / "media", ignore_errors=True)
+        with in_own_process(Frametalk, self._settings.model_copy(update={"detail": detail})) as ours:
+            yield ours
+
+
+def _kind(path: Path) -> str | None:
+    with suppress(FrametalkError):
+        return probe(path, path.name).kind
+    return None
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clip", nargs="?", type=Path, default=SHARED_MEDIA / "content" / "sample_demo_1.mp4")
+    parser.add_argument("--files", type=Path, default=SHARED_MEDIA / "content", help="videos and photos")
+    parser.add_argument("--fixed", nargs="*", default=FIXED_CAMERA, help="the fixed-camera ones among them")
+    parser.add_argument("--peer", metavar="URL", help="an OpenAI-compatible server, up to its /v1")
+    parser.add_argument("--peer-name", default="llama.cpp")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    if "clip" in options.parts and not options.clip.is_file():
+        parser.error(f"{options.clip} does not exist; name a video")
+    if {"videos", "photos"} & set(options.parts) and not options.files.is_dir():
+        parser.error(f"{options.files} does not exist; name a folder with --files, or fewer --parts")
+    return options
+
+
+def main() -> None:
+    options = parse()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        settings = Settings(model=options.model, home=folder / "home", cache=folder, no_speech=True)
+        (weights := Settings().cache / "weights").mkdir(parents=True, exist_ok=True)
+        (folder / "weights").symlink_to(weights)
+        with in_own_process(Frametalk, settings):
+            pass  # converts the model if need be, so that every timed start is a warm one
+        plain = stack.enter_context(in_own_process(Transformers, options.model))
+        comparison = Comparison(options, settings, plain)
+        for part in options.parts:
+            getattr(comparison, part)()
+    operations, bandwidth = limits.measure()
+    print(f"\n{options.model} on {cores()} {platform.machine()} cores: ", end="")
+    print(f"{operations / 1e9:.0f} GFLOP/s, {bandwidth / 1e9:.0f} GB/s. Median (range).\n")
+    comparison.table.print()
+
+
+if __name__ == "__main__":
+    main()
