@@ -64,7 +64,11 @@ def page_and_terminal_rates(settings: Settings, url: str, runs: int) -> Iterator
                 page.get_by_role("textbox", name="Question").fill(request)
                 page.wait_for_timeout(2000)  # for the page's own start to end
                 page.keyboard.press("Enter")
-                figures = page.locator(".saved .figures").inner_text(timeout=300_000)
+                # Seldom, because Playwright's own waiting takes time from the model.
+                page.wait_for_function(
+                    "() => document.querySelector('.saved .figures')", polling=2000, timeout=300_000
+                )
+                figures = page.locator(".saved .figures").inner_text()
             yield float(re.findall(r"(\d+) tokens/s", figures)[0]), in_terminal
 
 

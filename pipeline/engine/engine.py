@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.backends.contracts import Decoder, Row
 from pipeline.engine.blocks import BlockPool
 from pipeline.engine.job import Job
-from pipeline.engine.prefixes import Shelf, stretches
+from pipeline.engine.prefixes import Shelf, Shelver
 from pipeline.engine.prompt import Visual
 from pipeline.engine.scheduler import Scheduler
 from pipeline.events import Finish, Progress
@@ -46,7 +46,7 @@ class Engine:
             with self._failing_alone(job := self._arrivals.popleft()):
                 self._scheduler.add(job)
                 if self._shelf is not None:
-                    job.stretches = stretches(job.prompt, job.atoms, self.pool.block_size)
+                    job.shelver = Shelver(self._shelf, self._decoder, self.pool, job.prompt, job.atoms)
         for job in list(self._scheduler.requests):
             if job.answer.is_cancelled:
                 self._finish(job, "stopped")
@@ -63,7 +63,7 @@ class Engine:
         if prefilling := self._scheduler.next_prefill():
             with self._failing_alone(prefilling):
                 self._scheduler.catch_up(prefilling)
-                if prefilling.table and not self._restore(prefilling):
+                if prefilling.table:
                     self._prefill(prefilling)
 
     def _decode(self, jobs: Sequence[Job]) -> None:
@@ -85,30 +85,10 @@ class Engine:
         position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
         return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
 
-    def _restore(self, job: Job) -> bool:
-        """Take the rest of the stretch that the job is in from the shelf, if it is there."""
-        size = self.pool.block_size
-        first = job.computed // size  # the blocks before it may be shared
-        job.stretches = [stretch for stretch in job.stretches if stretch.end > first]
-        if not job.stretches or job.stretches[0] is job.sought:
-            return False
-        assert job.table and self._shelf is not None
-        job.sought = stretch = job.stretches[0]
-        if (saved := self._shelf.get(stretch)) is None:
-            return False
-        rest = {name: blocks[first - stretch.start :] for name, blocks in saved.items()}
-        self._decoder.load_blocks(job.table.blocks[first : stretch.end], rest)
-        self.pool.record(job.table, job.atoms[job.computed : stretch.end * size])
-        return True
-
-    def _shelve(self, job: Job) -> None:
-        while job.stretches and job.stretches[0].end * self.pool.block_size <= job.computed:
-            assert job.table and self._shelf is not None
-            stretch = job.stretches.pop(0)
-            self._shelf.put(stretch, self._decoder.save_blocks(job.table.blocks[stretch.start : stretch.end]))
-
     def _prefill(self, job: Job) -> None:
-        """Encode the next chunk's first missing units or, with none missing, run the chunk."""
+        """Take blocks from the shelf, or encode the next chunk's first missing units, or run the chunk."""
+        if job.shelver and job.table and job.shelver.restore(job.table):
+            return
         start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, job.prompt_length)
         parts = list(job.prompt.between(start, end))
         visuals = [segment for segment, _ in parts if isinstance(segment, Visual)]
@@ -162,7 +142,8 @@ class Engine:
     def _computed(self, job: Job, count: int, logits: np.ndarray) -> None:
         assert job.table
         self.pool.record(job.table, job.atoms[job.computed : job.computed + count])
-        self._shelve(job)
+        if job.shelver:
+            job.shelver.save(job.table)
         if job.computed >= job.prompt_length and (
             reason := job.advance(logits) if job.is_question else "end"
         ):

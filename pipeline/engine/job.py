@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.engine.answer import Answer
-from pipeline.engine.prefixes import Stretch
+from pipeline.engine.prefixes import Shelver
 from pipeline.engine.prompt import Prompt, Visual
 from pipeline.engine.scheduler import Request
 from pipeline.events import Finish
@@ -33,8 +33,7 @@ class Job(Request):
         self.embeddings: dict[Visual, np.ndarray] = {}  # of the spans in the chunk being prefilled
         self.encoded: set[tuple[str, float | None]] = set()  # pictures, as (file, time)
         self.prefilled = 0
-        self.stretches: list[Stretch] = []  # still to be computed and shelved
-        self.sought: Stretch | None = None  # the last that was looked for on the shelf
+        self.shelver: Shelver | None = None
 
     def advance(self, logits: np.ndarray) -> Finish | None:
         reason = self.answer.advance(logits)

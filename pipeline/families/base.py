@@ -47,6 +47,7 @@ class TokenCosts(Protocol):
 class Family(TokenCosts, Protocol):
     context: int  # tokens
     patch_size: int  # pixels
+    token_edge: int  # the side in pixels of the square that makes one token
     end_tokens: frozenset[int]
     tokenizer: PromptTokenizer
 

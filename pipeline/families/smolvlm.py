@@ -19,7 +19,7 @@ from pipeline.families.tokens import Markup, Piece, PromptTokenizer
 from pipeline.settings import Detail
 
 TEXT_SLOT = "\0"  # stands in for each message's text, which the template never sees
-FRAME_SCALES = {"balanced": 7 / 8, "fast": 6 / 8}  # of a tile's side
+FRAME_SCALES = {"balanced": 6 / 8, "fast": 5 / 8}  # of a tile's side
 PLAIN_PHOTO_TILES = 4  # the most for a photo without print
 LEGIBLE = 14  # pixels of height for a small letter; at 8 the model already misreads digits
 
@@ -36,10 +36,8 @@ class SmolVLM:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         self.context: int = config.text_config.max_position_embeddings
         self.patch_size: int = config.vision_config.patch_size
-        self._token_edge: int = self.patch_size * config.scale_factor
-        self.frame_edge = (
-            round(FRAME_SCALES.get(detail, 0) * self._edge / self._token_edge) * self._token_edge
-        )
+        self.token_edge: int = self.patch_size * config.scale_factor
+        self.frame_edge = round(FRAME_SCALES.get(detail, 0) * self._edge / self.token_edge) * self.token_edge
         self.tokenizer = PromptTokenizer(processor.tokenizer.backend_tokenizer)
         self.end_tokens = frozenset(
             processor.tokenizer.convert_tokens_to_ids(
@@ -133,7 +131,7 @@ class SmolVLM:
         return math.ceil(info.height * scale / self._edge), math.ceil(info.width * scale / self._edge)
 
     def _unit_tokens(self, shown: Shown) -> int:
-        return round(shown.edge / self._token_edge) ** 2 or int(self._processor.image_seq_len)
+        return round(shown.edge / self.token_edge) ** 2 or int(self._processor.image_seq_len)
 
     def _text_around_units(self, shown: Shown) -> list[str]:
         from transformers.video_utils import VideoMetadata
@@ -185,7 +183,7 @@ class SmolVLM:
     def _frame_pixels(self, shown: Shown, index: int, read: ReadPicture) -> np.ndarray:
         image, processor = read(shown, index), self._processor.video_processor
         if shown.edge:
-            edge = round(shown.edge / self._token_edge) * self._token_edge  # another model may have chosen it
+            edge = round(shown.edge / self.token_edge) * self.token_edge  # another model may have chosen it
             scaled = np.asarray(image.resize((edge, edge), processor.resample)) * processor.rescale_factor
             normalized = (scaled - processor.image_mean) / processor.image_std
             return np.ascontiguousarray(normalized.transpose(2, 0, 1), np.float32)

@@ -55,7 +55,7 @@ def marked(pixels, row, column):
     return pixels
 
 
-@pytest.mark.parametrize("edge", [512, 448, 384])
+@pytest.mark.parametrize("edge", [512, 384, 320])
 def test_with_every_patch_changed_it_is_the_whole_tower(tiny, tiny_checkpoint, edge):
     parts = tiny.family.parts(
         AutoModelForImageTextToText.from_pretrained(tiny_checkpoint, dtype=torch.float32)

@@ -53,7 +53,7 @@ def test_a_file_is_encoded_once_whatever_the_turn_chat_name_or_process(chat, cha
     assert follow_up.cached_tokens == first.prompt_tokens + len(first.token_ids)
     renamed = tmp_path / "другое имя.bin"
     renamed.write_bytes(SCENES.read_bytes())
-    assert answer(chat, "Other", [renamed], "other").cached_tokens > 6 * 49
+    assert answer(chat, "Other", [renamed], "other").cached_tokens > 6 * 36
     assert answer(chat_with(parrot), "After a restart").answer == first.answer
     assert parrot.vision.calls == 6
 

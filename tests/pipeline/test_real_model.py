@@ -44,7 +44,7 @@ def test_cached_equals_cold_and_a_retry_equals_the_first_try(chat_with, model, t
         return done.cached_tokens, done.frames_encoded
 
     assert again(chat) == (cached.prompt_tokens - 1, 0)
-    assert again(chat_with(model)) == (192, 0)  # a restart: the video's six full blocks from disk
+    assert again(chat_with(model)) == (160, 0)  # a restart: the video's five full blocks from disk
     assert again(chat_with(replace(model, keeps_blocks=False))) == (0, 0)  # only its embeddings
     assert again(chat_with(model, cache=tmp_path / "empty")) == (0, 3)
 

@@ -1,6 +1,7 @@
 """`frametalk serve`: the page."""
 
 import errno
+import gc
 import signal
 import socket
 from typing import Annotated
@@ -19,6 +20,7 @@ def serve(
 ) -> None:
     """Serve the chat page. It is up at once, and shows the model's progress."""
     listener = _listen(host, port)  # first, so that a busy port is known at once
+    gc.set_threshold(50_000)  # by default, the imports below spend a good part of their time collecting
     chat = Chat(settings)
     from ui.web.server import WebServer  # Gradio takes seconds to import
 

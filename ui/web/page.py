@@ -18,7 +18,7 @@ from ui.web.tabs import Tabs
 from ui.web.view import View, render
 
 # Each update costs the server and the browser milliseconds that the model could use.
-UPDATE_SECONDS = 0.15
+UPDATE_SECONDS = 0.25
 KEEP_ALIVE_SECONDS = 3  # Gradio can end a generator only where it yields
 
 THEME = gr.themes.Base(

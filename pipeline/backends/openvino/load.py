@@ -22,7 +22,7 @@ from pipeline.settings import Settings
 from pipeline.store.weights_cache import WeightsCache
 
 CONVERSION_VERSION = 2  # raise it when the converted files change
-SIZES = "sizes.json"
+SIZES = "sizes.json"  # the family's, for starting the graphs before it is imported
 
 
 def load_openvino(checkpoint: Checkpoint, settings: Settings, weights: WeightsCache, report: Report) -> Model:
@@ -53,7 +53,7 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
     context = min(settings.context or sizes["context"], sizes["context"])
 
     def start() -> tuple[runtime.OpenVINOVision, runtime.OpenVINODecoder]:
-        vision = runtime.OpenVINOVision(folder, identity.device, sizes["patch"])
+        vision = runtime.OpenVINOVision(folder, identity.device, sizes["patch"], sizes["token"])
         return vision, runtime.OpenVINODecoder(
             folder,
             exact_kv=identity.quantize == "none",
@@ -99,4 +99,5 @@ def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, report: Report
     model.config.save_pretrained(folder)
     processor.save_pretrained(folder)
     adapter = family(folder, "exact")
-    (folder / SIZES).write_text(json.dumps({"context": adapter.context, "patch": adapter.patch_size}))
+    sizes = {"context": adapter.context, "patch": adapter.patch_size, "token": adapter.token_edge}
+    (folder / SIZES).write_text(json.dumps(sizes))

@@ -47,14 +47,35 @@ def _compile(graph: Any, device: str, cpu_options: dict[str, Any]) -> Any:
     return _core().compile_model(graph, device, {**threads, **cpu_options} if device == "CPU" else {})
 
 
+class _GraphFile:
+    """Keep it for as long as the graph: the weights are mapped, not copied."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with path.with_suffix(".bin").open("rb") as file:
+            self._weights = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)  # ov.Tensor must be writable
+
+    def read(self) -> Any:
+        weights = ov.Tensor(np.frombuffer(self._weights, np.uint8), shared_memory=True)
+        return _core().read_model(self._path.read_bytes(), weights)
+
+    def release(self) -> None:
+        """Give the pages back, once a first run has repacked the weights."""
+        if sys.platform != "win32":
+            self._weights.madvise(mmap.MADV_DONTNEED)
+
+
 class OpenVINOVision:
     batch_size = 1
 
-    def __init__(self, folder: Path, device: str, patch_size: int) -> None:
-        compiled = _compile(_core().read_model(folder / VISION), device, FLOAT32)
+    def __init__(self, folder: Path, device: str, patch_size: int, token_edge: int) -> None:
+        self._file = _GraphFile(folder / VISION)
+        compiled = _compile(self._file.read(), device, FLOAT32)
         self.patch_size = patch_size
         self._request = compiled.create_infer_request()
         self._kept = compiled.inputs[2:]
+        self.encode([np.zeros((3, token_edge, token_edge), np.float32)])
+        self._file.release()
 
     def encode(self, units: Sequence[np.ndarray]) -> list[np.ndarray]:
         encoded = []
@@ -85,16 +106,12 @@ class OpenVINODecoder:
     chunk_tokens = 256  # a tenth quicker a token than 128, and no longer to wait for than a picture
 
     def __init__(self, folder: Path, *, exact_kv: bool, kv_bytes: int, min_tokens: int) -> None:
-        with (folder / DECODER).with_suffix(".bin").open("rb") as file:
-            self._weights = mmap.mmap(
-                file.fileno(), 0, access=mmap.ACCESS_COPY
-            )  # ov.Tensor insists on writable
-        weights = ov.Tensor(np.frombuffer(self._weights, np.uint8), shared_memory=True)
-        graph = _core().read_model((folder / DECODER).read_bytes(), weights)
+        self._files = layers, head = _GraphFile(folder / DECODER), _GraphFile(folder / HEAD)
+        graph = layers.read()
         paged_attention_transformation(graph)
         compiled = _compile(graph, "CPU", {**FLOAT32, **(EXACT_KV if exact_kv else COMPACT_KV)})
         self._request = compiled.create_infer_request()
-        self._head = _compile(_core().read_model(folder / HEAD), "CPU", FLOAT32).create_infer_request()
+        self._head = _compile(head.read(), "CPU", FLOAT32).create_infer_request()
         self._embeddings = np.load(folder / EMBEDDINGS, mmap_mode="r")
 
         # The plugin decides a block's type and shape: [heads, tokens, width].
@@ -119,12 +136,12 @@ class OpenVINODecoder:
     def _warm_up(self) -> None:
         """At first use the CPU repacks the weights, once for single tokens and once for many.
 
-        The first question should not wait for that, and the file's own pages are not needed after it.
+        The first question should not wait for that.
         """
         for count in (1, self.block_size):
             self.step([Row(self.embed([0] * count), np.arange(count)[None], blocks=[0], past=0)])
-        if sys.platform != "win32":
-            self._weights.madvise(mmap.MADV_DONTNEED)
+        for file in self._files:
+            file.release()
 
     def embed(self, token_ids: Sequence[int]) -> np.ndarray:
         return np.asarray(self._embeddings[list(token_ids)])

@@ -128,7 +128,7 @@ def test_print_gets_the_tiles_that_make_it_legible(family, size, letters, tiles)
     assert photo(family, *size, letters).tiles == tiles
 
 
-@pytest.mark.parametrize(("detail", "edge", "tokens"), [("balanced", 448, 49), ("fast", 384, 36)])
+@pytest.mark.parametrize(("detail", "edge", "tokens"), [("balanced", 384, 36), ("fast", 320, 25)])
 def test_a_reduced_frame_is_the_processors_own_but_smaller(tiny_checkpoint, exact, detail, edge, tokens):
     family, whole = SmolVLM(tiny_checkpoint, detail), clip(2.0, 0.5, 1.5)
     reduced = replace(whole, edge=family.frame_edge)
