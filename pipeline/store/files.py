@@ -1,7 +1,9 @@
-"""What the caches share."""
+"""What the caches and the uploads share."""
 
 from pathlib import Path
 from zlib import crc32
+
+ABANDONED_AFTER_S = 24 * 3600  # a file left unfinished or unsent for this long is removed
 
 
 def checksum(path: Path) -> int:

@@ -11,10 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from zlib import crc32
 
-from pipeline.store.files import checksum
+from pipeline.store.files import ABANDONED_AFTER_S, checksum
 
 PARTIAL = ".partial"
-ABANDONED_AFTER_S = 24 * 3600  # a partial file this old was left by a killed process
 
 
 class MediaCache:

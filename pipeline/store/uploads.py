@@ -18,9 +18,9 @@ from pipeline.errors import FrametalkError, writing
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
 from pipeline.store import shelf
 from pipeline.store.database import Database
+from pipeline.store.files import ABANDONED_AFTER_S
 from pipeline.store.media_cache import MediaCache
 
-ABANDONED_AFTER_S = 24 * 3600
 UNUSED = "id NOT IN (SELECT upload_id FROM parts)"
 
 _MEDIA_INFO = TypeAdapter(MediaInfo)
