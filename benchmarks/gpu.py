@@ -21,13 +21,13 @@ from benchmarks.timing import TokenClock, in_new_process, spread
 from pipeline import AnswerSettings, Done, Event, FrametalkError
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.footprint import PRECISIONS
-from pipeline.backends.torch.load import start
-from pipeline.backends.torch.weights import quantize_rows_alone
 from pipeline.engine.answer import Answer
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.engine.prompt import Segment
 from pipeline.families.smolvlm import SmolVLM
+from pipeline.models.loaders.torch import start
+from pipeline.models.weights import quantize_rows_alone
 
 SHORT_VIDEO, LONG_VIDEO = 8, 32  # frames
 QUESTION_TOKENS = 20

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 import transformers
 
-from pipeline.backends.contracts import VisionEncoder
-from pipeline.backends.torch.weights import Blueprint
-from pipeline.checkpoint import Checkpoint
+from pipeline.engine.contracts import VisionEncoder
 from pipeline.engine.prompt import Prompt, Segment, Visual
+from pipeline.models.checkpoint import Checkpoint
+from pipeline.models.weights import Blueprint
 
 IMAGE_TOKEN = 5
 FRAME_TOKENS = 81  # 27 x 27 patches, merged 3 x 3

@@ -13,23 +13,23 @@ import numpy as np
 import safetensors.numpy
 
 from pipeline import AnswerSettings, Settings
-from pipeline.background import Tasks
-from pipeline.budget import Budget
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.engine.answer import Answer
+from pipeline.engine.detokenizer import speller
+from pipeline.engine.encoder_cache import CachedFeatures, DiskEmbeddings
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
-from pipeline.engine.text import speller
 from pipeline.events import Finish
-from pipeline.features import CachedFeatures, DiskEmbeddings
-from pipeline.loading import load_model
+from pipeline.evidence.frames import FrameChooser
 from pipeline.media import probe
-from pipeline.media.chooser import FrameChooser
-from pipeline.media.pictures import PictureReader, Pictures
-from pipeline.model import Model
+from pipeline.models.loading import load_model
+from pipeline.models.model import Model
+from pipeline.planning.budget import Budget
 from pipeline.review.grading import as_asked
 from pipeline.review.records import Case
+from pipeline.runtime.tasks import Tasks
 from pipeline.store.caches import open_caches
+from pipeline.store.pictures import PictureReader, Pictures
 
 DESCRIPTION_TOKENS = 64
 

@@ -56,7 +56,7 @@ class Peer(Protocol):
 
 class Frametalk:
     def __init__(self, settings: Settings) -> None:
-        import ui.web.server  # noqa: F401  # the page's libraries count towards the memory
+        import ui.application  # noqa: F401  # the page's libraries count towards the memory
 
         self._chat = Chat(settings)
         self._chat.load()

@@ -26,8 +26,8 @@ from benchmarks.sides import (
 )
 from benchmarks.timing import SHARED_MEDIA, in_new_process, in_own_process, spread
 from pipeline import FrametalkError, Settings
-from pipeline.cores import cores
 from pipeline.media import probe
+from pipeline.runtime.cores import cores
 from pipeline.settings import DEFAULT_MODEL, Detail
 
 PARTS = ("clip", "decoding", "programs", "videos", "photos")

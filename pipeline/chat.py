@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING
 from pipeline.conversation import ModelIdentity, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Done, Event, Notice, Progress, Report, Text
-from pipeline.evidence import timeline
-from pipeline.evidence.finder import Awaited
+from pipeline.evidence.catalog import Videos
 from pipeline.history import History
-from pipeline.home import Home
 from pipeline.media.region import MarkedFile
-from pipeline.planner import Earlier, Planner
+from pipeline.planning import timeline
+from pipeline.planning.planner import Earlier, Planner
+from pipeline.planning.retrieval import Awaited
+from pipeline.services import Home
 from pipeline.settings import MAX_TEXT_CHARACTERS, AnswerSettings, Settings
 from pipeline.store.chats import Turn
 from pipeline.store.uploads import NotFoundError
-from pipeline.text import well_formed
-from pipeline.videos import Videos
+from pipeline.strings import well_formed
 
 if TYPE_CHECKING:
-    from pipeline.answerer import Answerer
+    from pipeline.answerers.engine import Answerer
 
 LOCAL_OWNER = "local"
 MAX_FILES = 32  # in one message

@@ -12,10 +12,10 @@ from pipeline.chat import Chat, checked
 from pipeline.conversation import Evidence, Message, Role, Upload
 from pipeline.errors import ContextError, FrametalkError
 from pipeline.events import Done, Event, Notice
-from pipeline.evidence.finder import Awaited
-from pipeline.planner import Earlier, Planner
+from pipeline.planning.planner import Earlier, Planner
+from pipeline.planning.retrieval import Awaited
 from pipeline.settings import AnswerSettings
-from pipeline.text import well_formed
+from pipeline.strings import well_formed
 
 REMEMBERED = 1000  # answers
 MOST_TOKEN_CHARACTERS = 50  # on average; beyond that, there is no need to tokenize megabytes to know

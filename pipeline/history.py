@@ -7,12 +7,12 @@ from typing import Literal
 from pipeline import media
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
-from pipeline.media.pictures import Pictures
 from pipeline.media.region import Mark, MarkedFile, cut
 from pipeline.store import export
 from pipeline.store.chats import Chats, ChatSummary, Turn
+from pipeline.store.pictures import Pictures
 from pipeline.store.uploads import NotFoundError, Uploads
-from pipeline.text import one_line, well_formed
+from pipeline.strings import one_line, well_formed
 
 
 class History:

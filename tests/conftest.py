@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 from pipeline import Chat, Settings
-from pipeline.loading import load_model
+from pipeline.models.loading import load_model
 from pipeline.store.caches import open_caches
 from tests.support import checkpoints, scripted
 from tests.support.files import SHARED_MEDIA
@@ -94,7 +94,7 @@ def chat_with(monkeypatch):
     chats = []
 
     def chat_with(model, **fields):
-        monkeypatch.setattr("pipeline.loading.load_model", lambda *arguments: model)
+        monkeypatch.setattr("pipeline.models.loading.load_model", lambda *arguments: model)
         chats.append(chat := Chat(Settings(**fields)))
         chat.load()
         return chat
@@ -108,8 +108,8 @@ def chat_with(monkeypatch):
 def aviary(family, monkeypatch):
     """Any model that is asked for is a parrot of that name."""
     aviary = scripted.Aviary(family)
-    monkeypatch.setattr("pipeline.loading.load_model", aviary.load)
-    monkeypatch.setattr("pipeline.loading.memory_needed", lambda *arguments: 10**6)
+    monkeypatch.setattr("pipeline.models.loading.load_model", aviary.load)
+    monkeypatch.setattr("pipeline.models.loading.memory_needed", lambda *arguments: 10**6)
     return aviary
 
 

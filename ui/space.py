@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from pipeline.backends.zerogpu import is_zerogpu
+from pipeline.answerers.zerogpu import is_zerogpu
 
 BUCKET = Path("/data")  # where the docs say to mount one
 DEFAULTS = {"HOST": "0.0.0.0", "EMBEDDED": "true", "GUESTS": "true", "QUEUE": "16", "INDEX_SECONDS": "30"}

@@ -2,7 +2,7 @@
 
 from pipeline import Done
 from pipeline.conversation import MediaInfo, ModelIdentity
-from pipeline.text import clock
+from pipeline.strings import clock
 
 
 def describe_media(info: MediaInfo) -> str:

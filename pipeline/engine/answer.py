@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
+from pipeline.engine.detokenizer import Speller, TextStream
 from pipeline.engine.sampler import Sampler
-from pipeline.engine.text import Speller, TextStream
 from pipeline.events import Done, Event, Finish, Text
 from pipeline.settings import AnswerSettings
 

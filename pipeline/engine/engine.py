@@ -7,10 +7,10 @@ from itertools import islice
 
 import numpy as np
 
-from pipeline.backends.contracts import Decoder, Row
-from pipeline.engine.blocks import BlockPool
+from pipeline.engine.contracts import Decoder, Row
 from pipeline.engine.job import Job
-from pipeline.engine.prefixes import Shelf, Shelver
+from pipeline.engine.kv_offload import Shelf, Shelver
+from pipeline.engine.prefix_cache import BlockPool
 from pipeline.engine.prompt import Visual
 from pipeline.engine.scheduler import Scheduler
 from pipeline.events import Finish, Progress

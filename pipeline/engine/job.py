@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.engine.answer import Answer
-from pipeline.engine.prefixes import Shelver
+from pipeline.engine.kv_offload import Shelver
 from pipeline.engine.prompt import Prompt, Visual
 from pipeline.engine.scheduler import Request
 from pipeline.events import Finish

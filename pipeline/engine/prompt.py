@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline.engine.blocks import Atom
+from pipeline.engine.prefix_cache import Atom
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ pool cannot deadlock and no answer is ever preempted.
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pipeline.engine.blocks import Atom, BlockPool, BlockTable
+from pipeline.engine.prefix_cache import Atom, BlockPool, BlockTable
 
 MOST_OVERTAKEN = 3  # turns in a row
 

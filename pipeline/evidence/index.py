@@ -9,15 +9,15 @@ from itertools import islice
 import numpy as np
 import safetensors.numpy
 
-from pipeline.background import Task, Tasks, foreground
 from pipeline.conversation import Upload
 from pipeline.events import Progress
-from pipeline.evidence.helpers import load_helper
-from pipeline.media.chooser import FrameChooser
-from pipeline.media.pictures import DECODING_VERSION, Pictures
+from pipeline.evidence.frames import FrameChooser
+from pipeline.evidence.helper_models import load_helper
 from pipeline.media.scan import SAME, Shots
+from pipeline.runtime.tasks import Task, Tasks, foreground
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
+from pipeline.store.pictures import DECODING_VERSION, Pictures
 
 STAGE = "Indexing"
 BATCH = 8  # frames between two saves

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import astuple
 from pathlib import PurePath
 
-from pipeline.background import Task, Tasks
 from pipeline.conversation import Passage, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Progress
-from pipeline.evidence.helpers import load_helper
+from pipeline.evidence.helper_models import load_helper
 from pipeline.media.container import MIME_BY_FORMAT
-from pipeline.media.pictures import Pictures
 from pipeline.media.sound import has_sound, read_sound
 from pipeline.media.subtitles import embedded_subtitles, read_subtitles
+from pipeline.runtime.tasks import Task, Tasks
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
+from pipeline.store.pictures import Pictures
 
 VERSION = 1  # raise it when the same sound gives other passages
 STAGE = "Transcribing"

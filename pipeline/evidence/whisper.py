@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline import background
 from pipeline.conversation import Passage
+from pipeline.runtime import tasks as background
 
 RATE = 16_000
 WINDOW = 30 * RATE  # all that Whisper hears at once

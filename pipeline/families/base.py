@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipeline.checkpoint import read_end_tokens
 from pipeline.conversation import MediaInfo, Message, Shown
 from pipeline.engine.prompt import Prompt, Segment, Visual
 from pipeline.errors import FrametalkError
+from pipeline.families.chat_template import Preset, Template
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece, PromptTokenizer
+from pipeline.models.checkpoint import read_end_tokens
 from pipeline.settings import Detail
-from pipeline.templates import Preset, Template
 
 ReadPicture = Callable[[Shown, int], Image.Image]  # a video's frame by its place among those shown
 Fill = list[Piece]  # what takes the place of one of the template's placeholders

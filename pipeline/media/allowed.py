@@ -10,7 +10,7 @@ import httpx
 from pipeline.errors import FrametalkError
 from pipeline.media.download import fetching, name_of
 from pipeline.media.source import UnreadableError
-from pipeline.text import one_line
+from pipeline.strings import one_line
 
 FETCH_SECONDS = 60
 

@@ -13,7 +13,7 @@ import httpx
 from pipeline.errors import gist, writing
 from pipeline.events import Progress, Report
 from pipeline.media.source import MAX_BYTES, UnreadableError
-from pipeline.text import in_bytes, one_line
+from pipeline.strings import in_bytes, one_line
 
 SILENCE_SECONDS = 30
 

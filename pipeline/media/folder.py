@@ -26,7 +26,7 @@ from pipeline.media.source import (
     UnreadableError,
 )
 from pipeline.settings import MAX_FPS
-from pipeline.text import count, one_line
+from pipeline.strings import count, one_line
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif")
 MANIFEST = "frametalk-frames.json"  # the first member, whose name is also the file's first bytes

@@ -9,15 +9,15 @@ from typing import Any, Literal
 import av
 import numpy as np
 
-from pipeline.background import Task, Tasks
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError, writing
 from pipeline.events import Progress
-from pipeline.media.pictures import DECODING_VERSION, Pictures
 from pipeline.media.sound import has_sound, read_sound
 from pipeline.media.source import Source, fitted
 from pipeline.media.video import VideoSource
+from pipeline.runtime.tasks import Task, Tasks
 from pipeline.store.media_cache import MediaCache
+from pipeline.store.pictures import DECODING_VERSION, Pictures
 
 Form = Literal["mp4", "webm"]  # the second is for browsers that were built without H.264
 

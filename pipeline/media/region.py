@@ -13,9 +13,9 @@ from PIL import Image, ImageOps
 from pipeline.conversation import Box, Origin, Upload
 from pipeline.errors import FrametalkError
 from pipeline.media.image import FORMATS
-from pipeline.media.pictures import Pictures
 from pipeline.media.source import UnreadableError, check_size, fitted, on_screen
-from pipeline.text import clock
+from pipeline.store.pictures import Pictures
+from pipeline.strings import clock
 
 LARGEST_EDGE = 2048  # no model here looks closer
 OUTSIDE = (128, 128, 128)  # around a brushed shape: both dark and light things stand out against it

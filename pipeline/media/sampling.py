@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline.cores import cores
 from pipeline.media.scan import SAME, Shots
 from pipeline.media.source import Source, on_screen
+from pipeline.runtime.cores import cores
 
 ALIKE = 10.0  # the difference over which pictures stop counting as the same view
 

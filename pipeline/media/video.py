@@ -12,10 +12,10 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from pipeline.conversation import MediaInfo
-from pipeline.cores import cores
 from pipeline.media import hdr
 from pipeline.media.container import MIME_BY_FORMAT, open_video, read_timeline
 from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
+from pipeline.runtime.cores import cores
 
 # By the signs of a, b, c, d in the display matrix, which takes (x, y) to (ax + cy, bx + dy).
 TRANSPOSES = {

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Done, Event, Notice, Report
-from pipeline.evidence import timeline
-from pipeline.evidence.finder import Awaited
+from pipeline.evidence.catalog import Videos
 from pipeline.media.source import UnreadableError
-from pipeline.planner import Earlier, Plan, Planner
+from pipeline.planning import timeline
+from pipeline.planning.planner import Earlier, Plan, Planner
+from pipeline.planning.retrieval import Awaited
 from pipeline.review.candidates import Candidate
 from pipeline.review.records import Result
 from pipeline.store.chats import Turn
-from pipeline.videos import Videos
 
 if TYPE_CHECKING:
-    from pipeline.answerer import Answerer
+    from pipeline.answerers.engine import Answerer
 
 
 @dataclass(frozen=True)

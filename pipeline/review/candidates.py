@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from pipeline.checkpoint import fingerprint
 from pipeline.errors import FrametalkError, gist
 from pipeline.media.source import UnreadableError
+from pipeline.models.checkpoint import fingerprint
 from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Settings, explain
 
 SOURCES = ("model", "adapter", "delta", "chat_template")  # each may be a path

@@ -8,10 +8,10 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from pipeline.review.findings import Findings
 from pipeline.review.grading import as_asked
 from pipeline.review.judging import CHECKS, unchanged
 from pipeline.review.records import Case, Result
+from pipeline.review.results import Findings
 
 Row = dict[str, Any]
 

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from pipeline.backends.ray.cluster import Cluster
+from pipeline.answerers.ray.cluster import Cluster
 from pipeline.chat import LOCAL_OWNER, Chat
 from pipeline.errors import FrametalkError, writing
 from pipeline.events import Report
-from pipeline.home import DATABASE
 from pipeline.review import exports, intake, report
 from pipeline.review.candidates import Candidate, check_names
-from pipeline.review.findings import Findings
+from pipeline.review.results import Findings
+from pipeline.review.review import Review
 from pipeline.review.runs import Run
+from pipeline.review.service import Workbench
 from pipeline.review.suites import read_suite
-from pipeline.review.workbench import Workbench
+from pipeline.services import DATABASE
 from pipeline.settings import Settings
-from pipeline.store.review import Review
 
 RESULTS = "results.jsonl"
 

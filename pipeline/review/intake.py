@@ -10,12 +10,12 @@ from pathlib import Path
 from pipeline import media
 from pipeline.conversation import Upload
 from pipeline.events import Progress, Report
-from pipeline.home import Home
 from pipeline.media.source import UnreadableError
 from pipeline.review.records import Case
+from pipeline.review.review import Review
 from pipeline.review.suites import find_file
-from pipeline.store.review import Review
-from pipeline.text import one_line
+from pipeline.services import Home
+from pipeline.strings import one_line
 
 Attach = Callable[[str], Upload | str]  # a file's name to the review's own upload, or to why there is none
 

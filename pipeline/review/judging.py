@@ -12,9 +12,9 @@ from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
 from pipeline.review.grading import is_correct
 from pipeline.review.records import OWNER, Case, Choice, Pair, Result, Variant, Verdict
-from pipeline.store.review import ResultKey, Review
+from pipeline.review.review import ResultKey, Review
 from pipeline.store.uploads import NotFoundError
-from pipeline.text import one_line, well_formed
+from pipeline.strings import one_line, well_formed
 
 Vote = Literal["left", "right", "tie", "bad"]
 Filter = Literal["all", "unjudged", "differ", "wrong", "unchanged"]

@@ -16,9 +16,9 @@ from pipeline.review.candidates import Candidate
 from pipeline.review.grading import words_of
 from pipeline.review.judging import Judge, Sheet, Side
 from pipeline.review.records import OWNER, Case, Result
-from pipeline.review.workbench import Workbench
-from pipeline.store.review import Review
-from pipeline.store.reviews import personal_id
+from pipeline.review.review import Review
+from pipeline.review.service import Workbench
+from pipeline.review.store import personal_id
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,10 @@ from PIL import Image, ImageOps
 from assets import ASSETS
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
-from pipeline.media.pictures import THUMBNAIL_EDGE, Pictures
 from pipeline.review import exports
-from pipeline.review.findings import Findings
 from pipeline.review.records import Result
+from pipeline.review.results import Findings
+from pipeline.store.pictures import THUMBNAIL_EDGE, Pictures
 
 REPORT = "report.html"
 EXPORTS = (REPORT, *exports.TABLES)

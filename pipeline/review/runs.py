@@ -12,12 +12,12 @@ from itertools import takewhile
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Progress, Report
-from pipeline.planner import Plan
+from pipeline.planning.planner import Plan
 from pipeline.review import grading
 from pipeline.review.asking import Asker, failure, played_backwards
 from pipeline.review.candidates import Candidate
 from pipeline.review.records import Case, Result, Variant
-from pipeline.store.review import Review
+from pipeline.review.review import Review
 
 DEFAULT_BATCH = 8
 VARIANTS: tuple[Variant, ...] = ("plain", "reversed", "without_video")

@@ -13,10 +13,10 @@ from typing import Any
 
 from pipeline.errors import FrametalkError
 from pipeline.media.source import UnreadableError
-from pipeline.review import tables
+from pipeline.review import suite_files as tables
 from pipeline.review.records import Case
 from pipeline.settings import MAX_TEXT_CHARACTERS
-from pipeline.text import count, well_formed
+from pipeline.strings import count, well_formed
 
 MAX_CASES = 20_000
 MAX_CASE_FILES = 32

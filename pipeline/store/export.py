@@ -7,7 +7,7 @@ from dataclasses import asdict
 
 from pipeline.conversation import Shown
 from pipeline.store.chats import ChatSummary, Turn
-from pipeline.text import clock
+from pipeline.strings import clock
 
 JSON_VERSION = 1
 

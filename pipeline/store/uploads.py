@@ -14,9 +14,9 @@ from pydantic import TypeAdapter
 
 from pipeline import media
 from pipeline.conversation import MediaInfo, Origin, Upload
+from pipeline.engine import disk_caches as shelf
 from pipeline.errors import FrametalkError, writing
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
-from pipeline.store import shelf
 from pipeline.store.database import Database
 from pipeline.store.files import ABANDONED_AFTER_S
 from pipeline.store.media_cache import MediaCache

@@ -14,15 +14,15 @@ import torch
 from benchmarks import random_model
 from benchmarks.random_model import Uncached, as_inputs, as_prompt, video, words
 from pipeline import AnswerSettings, FrametalkError
-from pipeline.backends.contracts import Row
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.graphs import CudaRecorder
 from pipeline.backends.torch.runtime import TorchDecoder, TorchVision
-from pipeline.backends.torch.weights import quantize_rows_alone
 from pipeline.engine.answer import Answer
+from pipeline.engine.contracts import Row
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.families.smolvlm import SmolVLM
+from pipeline.models.weights import quantize_rows_alone
 from tests.support import replay
 from tests.support.decoder_contract import TOKENS, DecoderContract, distance, logits, row
 

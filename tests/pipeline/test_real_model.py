@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pipeline import AnswerSettings
-from pipeline.worker import WORKER
+from pipeline.runtime.compute_thread import WORKER
 from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES
 from tests.support.reference import Spy

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.backends.contracts import Row
+from pipeline.engine.contracts import Row
 
 TOKENS = np.random.default_rng(0).integers(100, 1000, 100).tolist()
 

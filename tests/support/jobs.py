@@ -9,9 +9,9 @@ from tokenizers import Tokenizer, decoders, models
 
 from pipeline import AnswerSettings, Done
 from pipeline.engine.answer import Answer
+from pipeline.engine.detokenizer import speller
 from pipeline.engine.job import Job
 from pipeline.engine.prompt import Prompt, Visual
-from pipeline.engine.text import speller
 
 LETTERS = Tokenizer(models.WordLevel({letter: i for i, letter in enumerate(string.ascii_lowercase)}, "a"))
 LETTERS.decoder = decoders.Fuse()

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pipeline import Settings
-from pipeline.loading import compile_model
+from pipeline.models.loading import compile_model
 from pipeline.settings import CompileSettings
 from pipeline.store.caches import open_caches
 

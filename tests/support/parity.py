@@ -12,10 +12,10 @@ from transformers.video_utils import VideoMetadata
 from pipeline import AnswerSettings
 from pipeline.conversation import MediaInfo, Message, Shown, Upload
 from pipeline.engine.answer import Answer
+from pipeline.engine.encoder_cache import CachedFeatures, DiskEmbeddings
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.engine.prompt import Visual
-from pipeline.features import CachedFeatures, DiskEmbeddings
 from tests.support.jobs import run
 from tests.support.reference import Spy
 

@@ -43,12 +43,12 @@ def lines_of(path):
 
 
 if __name__ == "__main__":
-    import pipeline.loading
+    import pipeline.models.loading
     from pipeline.families.smolvlm import SmolVLM
     from tests.support.scripted import Aviary
     from ui.cli import main
 
     aviary = Aviary(SmolVLM(Path(sys.argv[1]), "balanced"))
     aviary.seconds_a_step = 0.05
-    pipeline.loading.load_model = aviary.load
+    pipeline.models.loading.load_model = aviary.load
     main(sys.argv[2:])

@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline import FrametalkError
 from pipeline.conversation import ModelIdentity
-from pipeline.model import Model
+from pipeline.models.model import Model
 
 EMPTY = np.nan
 

@@ -1,10 +1,17 @@
+import os
+import shutil
 import socket
 from contextlib import ExitStack
+from urllib.parse import urljoin
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
-from ui.web.policy import Policy
-from ui.web.server import WebServer
+from tests.support.browser import Tab
+from ui.application import WebServer
+from ui.server.policy import Policy
+
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture
@@ -28,3 +35,42 @@ def chat(chat_with, parrot):
 @pytest.fixture
 def url(serve, chat):
     return serve(chat)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    chromium = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not chromium:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on the PATH")
+    flags = ["--disable-background-networking", "--use-fake-device-for-media-stream"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def profile(browser):
+    """Each is a new browser profile. No page may raise an error or ask another host for anything."""
+    contexts, faults = [], []
+
+    def profile(url, **options):
+        context = browser.new_context(permissions=["camera", "clipboard-read", "clipboard-write"], **options)
+        contexts.append(context)
+        context.on("weberror", lambda error: faults.append(error.error))
+        own = (urljoin(url, "/"), "blob:", "data:")
+        context.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
+        return context
+
+    yield profile
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def visit(profile):
+    return lambda url, **options: Tab(profile(url, **options), url)
+
+
+@pytest.fixture
+def tab(url, visit):
+    return visit(url)

@@ -11,8 +11,8 @@ from pipeline.store.uploads import NotFoundError
 from ui.api.completions import completion_routes
 from ui.api.files import file_routes
 from ui.api.predict import predict_routes
-from ui.api.running import Service
 from ui.api.schema import Error
+from ui.api.service import Service
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request is refused"},

@@ -12,11 +12,11 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from pipeline import Done, Event, FrametalkError, Notice, Text
-from pipeline.evidence.finder import Awaited
-from ui.api.running import Service
+from pipeline.planning.retrieval import Awaited
 from ui.api.schema import ChatRequest
-from ui.web.guard import owner_of
-from ui.web.refusals import api_error
+from ui.api.service import Service
+from ui.server.auth import owner_of
+from ui.server.errors import api_error
 
 Json = dict[str, Any]
 

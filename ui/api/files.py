@@ -7,7 +7,7 @@ from fastapi import APIRouter, Form, Request, UploadFile
 from pipeline import Chat
 from pipeline.conversation import Upload
 from pipeline.store.uploads import FILES, NotFoundError
-from ui.web.guard import owner_of
+from ui.server.auth import owner_of
 
 Json = dict[str, Any]
 

@@ -10,9 +10,9 @@ from fastapi import APIRouter, HTTPException, Request
 from pipeline import AnswerSettings, Done, FrametalkError
 from pipeline.completion import Said
 from ui.api.completions import STOPPED
-from ui.api.running import Service
 from ui.api.schema import Prediction, PredictRequest
-from ui.web.guard import owner_of
+from ui.api.service import Service
+from ui.server.auth import owner_of
 
 BATCH = 8  # half of what the engine runs at once, so that others get in
 

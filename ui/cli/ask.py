@@ -13,10 +13,10 @@ import typer
 
 from pipeline import AnswerSettings, Chat, Done, FrametalkError, Progress, Settings, Showing, Text
 from pipeline.conversation import Shown
-from pipeline.evidence.finder import Awaited
 from pipeline.media import probe
 from pipeline.media.download import is_url
 from pipeline.media.region import Mark, MarkedFile
+from pipeline.planning.retrieval import Awaited
 from ui import wording
 from ui.cli.files import local_file, mark_of, scratch_folder
 from ui.cli.options import option, options_for, or_variable, repeated

@@ -22,7 +22,7 @@ def compile(
     options: CompileSettings,
 ) -> None:
     """Compile a model for AWS Inferentia2. It needs the Neuron SDK, but no chip."""
-    from pipeline.loading import compile_model
+    from pipeline.models.loading import compile_model
 
     folder = out.expanduser().absolute()
     with progress_line() as show:

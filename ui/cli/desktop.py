@@ -14,7 +14,7 @@ from pipeline.chat import check_count
 from ui.cli.options import options_for
 from ui.cli.serve import Candidates, CandidatesMb, load_and_wait, offer, until_interrupted
 from ui.cli.terminal import print_error
-from ui.desktop import Window
+from ui.desktop.window import Window
 
 USUAL_PORT = 47860  # the page's settings are remembered by port
 
@@ -35,7 +35,7 @@ def desktop(
     listener = _listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/?{query}"
     with until_interrupted(), closing(Window(settings.home / "window")) as window:
-        from ui.web.server import WebServer  # takes seconds, in which the window opens
+        from ui.application import WebServer  # takes seconds, in which the window opens
 
         try:
             with WebServer(chat, listener, offered, budget, key=key) as server:

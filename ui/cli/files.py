@@ -9,10 +9,10 @@ from pathlib import Path
 from pipeline import FrametalkError
 from pipeline.errors import writing
 from pipeline.events import Report
-from pipeline.evidence import times
 from pipeline.media.download import download, is_url
 from pipeline.media.region import Mark, read_mask
-from pipeline.text import one_line
+from pipeline.planning import times
+from pipeline.strings import one_line
 
 FOUR_NUMBERS = re.compile(r"\W*?" + r"[\s,;]+".join([r"(-?\d{1,9}(?:\.\d+)?)"] * 4) + r"\W*")
 

@@ -10,14 +10,14 @@ from typing import Annotated
 import typer
 
 from pipeline import Settings
-from pipeline.background import Tasks
 from pipeline.conversation import Shown, Upload
 from pipeline.errors import writing
+from pipeline.evidence.frames import FrameChooser
 from pipeline.media import open_media
-from pipeline.media.chooser import FrameChooser
-from pipeline.media.pictures import PictureReader, Pictures
+from pipeline.runtime.tasks import Tasks
 from pipeline.store.media_cache import MediaCache
-from pipeline.text import one_line
+from pipeline.store.pictures import PictureReader, Pictures
+from pipeline.strings import one_line
 from ui import wording
 from ui.cli.files import local_file, scratch_folder
 from ui.cli.options import option, options_for

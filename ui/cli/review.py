@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline import AnswerSettings, FrametalkError, Progress, Settings
-from pipeline.text import count
+from pipeline.strings import count
 from ui import wording
 from ui.cli.options import option, options_for, or_variable, repeated
 from ui.cli.serve import Host, Port, Ray, Replicas, listen, on_ray, until_interrupted
 from ui.cli.terminal import print_aside, printable, progress_line
-from ui.web.policy import Policy
+from ui.server.policy import Policy
 
 if TYPE_CHECKING:
-    from pipeline.review.findings import Findings
+    from pipeline.review.results import Findings
 
 app = typer.Typer(help="Compare checkpoints on a suite of videos and photos.", rich_markup_mode=None)
 
@@ -48,9 +48,9 @@ def run(
     answering: AnswerSettings,
 ) -> None:
     """Have each candidate answer each question. It saves as it goes, and resumes."""
+    from pipeline.answerers.pool import default_budget
     from pipeline.review.candidates import only_candidate, read_candidates
     from pipeline.review.folder import run_in_folder
-    from pipeline.review.models import default_budget
     from pipeline.review.runs import Run
 
     settings = _at_home_in(out, settings)

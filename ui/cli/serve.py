@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pipeline import AnswerSettings, Chat, FrametalkError, Progress, Settings
-from pipeline.backends import zerogpu
-from pipeline.backends.ray.cluster import Cluster
+from pipeline.answerers import zerogpu
+from pipeline.answerers.ray.cluster import Cluster
 from ui.cli.options import option, options_for
 from ui.cli.terminal import print_error, progress_line
-from ui.web.policy import Policy
+from ui.server.policy import Policy
 
 if TYPE_CHECKING:
     from pipeline.review.candidates import Candidate
-    from ui.web.server import WebServer
+    from ui.application import WebServer
 
 Host = Annotated[str, option("host", "The address to listen on.")]
 Port = Annotated[int, option("port", "The port; 0 takes any free one.", min=0, max=65535)]
@@ -52,7 +52,7 @@ def serve(
     offered, budget = offer(candidates, candidates_mb, settings)
     chat = Chat(settings)
     with until_interrupted():
-        from ui.web.server import WebServer  # Gradio takes seconds to import
+        from ui.application import WebServer  # Gradio takes seconds to import
 
         with (
             on_ray(ray, replicas, settings, budget) as chat.home.cluster,
@@ -67,8 +67,8 @@ def offer(
 ) -> tuple[list["Candidate"], int]:
     """What the review pages may run, and the bytes of memory for that."""
     gc.set_threshold(50_000)  # or the imports from here on spend a good part of their time collecting
+    from pipeline.answerers.pool import default_budget
     from pipeline.review.candidates import only_candidate, read_candidates
-    from pipeline.review.models import default_budget
 
     budget = default_budget() if megabytes is None else megabytes * 10**6
     if candidates:

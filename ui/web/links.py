@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.conversation import Evidence, Upload
-from pipeline.evidence.times import video_named, videos_meant
+from pipeline.planning.times import video_named, videos_meant
 
 
 @dataclass(frozen=True)

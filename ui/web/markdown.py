@@ -10,7 +10,7 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from pipeline.conversation import Upload
-from pipeline.evidence import times
+from pipeline.planning import times
 
 TIME_LINK = Markup(
     '<a href="#t={time}" title="{name}" data-action="jump" data-target="{id}" data-time="{time}">{text}</a>'

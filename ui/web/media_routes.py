@@ -7,11 +7,11 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 
 from pipeline import Chat
-from pipeline.background import Task
 from pipeline.conversation import Kind, Upload
 from pipeline.history import History
-from pipeline.media.pictures import STILL_EDGE, THUMBNAIL_EDGE
 from pipeline.media.preview import Form
+from pipeline.runtime.tasks import Task
+from pipeline.store.pictures import STILL_EDGE, THUMBNAIL_EDGE
 from pipeline.store.uploads import NotFoundError
 
 PRIVATE = {"Cache-Control": "private, max-age=3600", "Vary": "Cookie"}

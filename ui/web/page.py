@@ -13,7 +13,7 @@ import gradio as gr
 from starlette.requests import HTTPConnection
 
 from pipeline import AnswerSettings
-from ui.web.guard import owner_of, user_of
+from ui.server.auth import owner_of, user_of
 from ui.web.tabs import Tabs
 from ui.web.view import View, render
 

@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from pipeline.errors import TooLargeError
 from pipeline.history import History
 from pipeline.media.source import UnreadableError
-from ui.web.guard import owner_of
+from ui.server.auth import owner_of
 from ui.web.tabs import Tabs
 from ui.web.view import file_state
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeline import AnswerSettings, Chat
 from pipeline.conversation import Upload
-from pipeline.review.keeping import Keeper
+from pipeline.review.feedback import Keeper
 from pipeline.review.records import Verdict
 from pipeline.store.chats import Turn
 from pipeline.store.uploads import NotFoundError

@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pipeline import AnswerSettings, Chat, FrametalkError, Progress
 from pipeline.conversation import Upload
-from pipeline.guests import is_guest
 from pipeline.review.records import MAX_NOTE_CHARACTERS
 from pipeline.settings import explain
-from ui.web.limits import BUSY
-from ui.web.policy import Policy
+from ui.server.guests import is_guest
+from ui.server.limits import BUSY
+from ui.server.policy import Policy
 from ui.web.tab import Tab
 from ui.web.view import file_state
 

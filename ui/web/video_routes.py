@@ -8,8 +8,8 @@ from fastapi import APIRouter, Query, Request
 from pipeline import Chat
 from pipeline.conversation import Upload
 from pipeline.media.region import Mark, read_mask
-from pipeline.text import clock
-from ui.web.guard import owner_of
+from pipeline.strings import clock
+from ui.server.auth import owner_of
 from ui.web.media_routes import of_kind, task_state
 from ui.web.routes import bounded_body
 from ui.web.view import file_state

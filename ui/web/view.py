@@ -13,14 +13,14 @@ from pipeline import FrametalkError, Progress
 from pipeline.chat import LOCAL_OWNER
 from pipeline.conversation import Evidence, Shown, Upload
 from pipeline.evidence.transcripts import pair_subtitles
-from pipeline.guests import is_guest
 from pipeline.store.chats import Turn
-from pipeline.text import clock, count
+from pipeline.strings import clock, count
 from ui import wording
+from ui.server.guests import is_guest
+from ui.server.policy import Policy
 from ui.web.links import Linker
 from ui.web.markdown import render_answer
 from ui.web.outbox import Outgoing, Work
-from ui.web.policy import Policy
 from ui.web.tab import Tab
 
 TEMPLATES = Environment(

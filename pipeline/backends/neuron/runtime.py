@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import torch
 
-from pipeline.backends.contracts import Row
 from pipeline.backends.neuron.manifest import GraphSpec, Port, Signature
 from pipeline.backends.neuron.steps import Host
+from pipeline.engine.contracts import Row
 
 BLOCK_SIZE = 32
 

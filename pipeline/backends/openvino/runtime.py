@@ -13,10 +13,10 @@ import openvino as ov
 import openvino.opset13 as ops
 from openvino._offline_transformations import paged_attention_transformation
 
-from pipeline.backends.contracts import Row
 from pipeline.backends.openvino import DECODER, EMBEDDINGS, HEAD, Sizes
-from pipeline.cores import cores
+from pipeline.engine.contracts import Row
 from pipeline.errors import FrametalkError
+from pipeline.runtime.cores import cores
 
 VERSION: str = ov.__version__.split("-")[0]
 

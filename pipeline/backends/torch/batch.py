@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pipeline.backends.contracts import Row
+from pipeline.engine.contracts import Row
 
 BLOCK_SIZE = 32
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from pipeline.backends.contracts import Row
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.attention import ATTENTION, PagedCache
 from pipeline.backends.torch.batch import BLOCK_SIZE, Batch, Shape
 from pipeline.backends.torch.footprint import USUAL_CONTEXT
 from pipeline.backends.torch.graphs import FEWEST_BLOCKS, MOST_TOKENS, CapturedSteps, Recorder
-from pipeline.backends.torch.weights import kv_shape, quantize_rows_alone
+from pipeline.engine.contracts import Row
 from pipeline.families.parts import ModelParts, Tower
+from pipeline.models.weights import kv_shape, quantize_rows_alone
 
 ADVICE = "ask with fewer files, or start with fewer --frames, a smaller --context or a smaller --gpu-share"
 # Not cuDNN's, which builds a plan for each new shape.

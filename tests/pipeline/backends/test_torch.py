@@ -10,11 +10,12 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, BitsAndByte
 
 from benchmarks import gpu, random_model
 from pipeline import FrametalkError, Settings
-from pipeline.backends.torch import devices, weights
+from pipeline.backends.torch import devices
 from pipeline.backends.torch.footprint import Footprint
-from pipeline.backends.torch.load import plan_pool
-from pipeline.checkpoint import Checkpoint, find_checkpoint
-from pipeline.loading import choose_backend
+from pipeline.models import weights
+from pipeline.models.checkpoint import Checkpoint, find_checkpoint
+from pipeline.models.loaders.torch import plan_pool
+from pipeline.models.loading import choose_backend
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
 from tests.support.files import CAT, SCENES

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from pipeline import FrametalkError, Settings
 from pipeline.backends.openvino import convert
-from pipeline.checkpoint import Checkpoint
 from pipeline.families import OneVision, Qwen3VL
-from pipeline.loading import choose_backend
+from pipeline.models.checkpoint import Checkpoint
+from pipeline.models.loading import choose_backend
 from pipeline.store.media_cache import MediaCache
 from tests.support import foreign
 from tests.support.events import answer
@@ -72,7 +72,7 @@ def test_video_llava_gets_no_more_frames_than_it_was_trained_on(load, tiny, chat
 
 
 def test_a_large_model_is_converted_from_16_bits_to_the_same_logits(ask, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.backends.openvino.load.MOST_IN_FLOAT32", 0)
+    monkeypatch.setattr("pipeline.models.loaders.openvino.MOST_IN_FLOAT32", 0)
     for name in ("llava-gemma", "qwen3-vl"):
         weights = load_file(tiny(name) / "model.safetensors")
         folder = copy_with(tiny(name), tmp_path / name, **{key: w.bfloat16() for key, w in weights.items()})

@@ -10,7 +10,7 @@ from PIL import Image
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from pipeline.conversation import Message
-from pipeline.media.pictures import PictureReader
+from pipeline.store.pictures import PictureReader
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
 from tests.support.files import CAT, SCENES

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 import pytest
 
 from pipeline.media import by_index
-from pipeline.media.pictures import PictureReader
+from pipeline.store.pictures import PictureReader
 from tests.support.events import answer
 from tests.support.files import counting_video, frame_number
 

@@ -3,9 +3,9 @@ import threading
 import pytest
 
 from pipeline import AnswerSettings, Chat, FrametalkError, Settings
-from pipeline.loading import memory_needed
+from pipeline.answerers.pool import Models, StoppedError
+from pipeline.models.loading import memory_needed
 from pipeline.review.candidates import read_candidates
-from pipeline.review.models import Models, StoppedError
 from tests.support.reviews import candidate
 
 TOML = """

@@ -8,9 +8,9 @@ import pytest
 from filelock import FileLock
 
 from pipeline import FrametalkError, Settings
-from pipeline.media.pictures import PictureReader
-from pipeline.review.findings import Findings
 from pipeline.review.judging import Judge
+from pipeline.review.results import Findings
+from pipeline.store.pictures import PictureReader
 from tests.support.files import counting_video, frame_number
 from tests.support.reviews import candidate, lines_of, run, write_suite
 from ui.cli import main
@@ -73,7 +73,9 @@ def test_each_answer_is_recorded_and_each_frame_encoded_once(aviary, suite):
 
 def test_questions_are_answered_in_batches(aviary, tmp_path, monkeypatch):
     models = []
-    monkeypatch.setattr("pipeline.loading.load_model", lambda *a: models.append(aviary.load(*a)) or models[0])
+    monkeypatch.setattr(
+        "pipeline.models.loading.load_model", lambda *a: models.append(aviary.load(*a)) or models[0]
+    )
     aviary.seconds_a_step = 0.04
     run(
         write_suite(tmp_path / "suite", [("cat.jpg", f"ramble {n}") for n in range(6)]),

@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import FrametalkError
-from pipeline.review import suites, tables
+from pipeline.review import suite_files as tables
+from pipeline.review import suites
 from pipeline.review.records import Case
 
 HEADER = "file,question,answer,options,tags,Source"

@@ -7,7 +7,7 @@ import pytest
 from pipeline import Chat, FrametalkError, Settings
 from pipeline.conversation import Evidence, Origin, Passage
 from pipeline.review.exports import result_rows, verdict_rows
-from pipeline.review.findings import Findings
+from pipeline.review.results import Findings
 from pipeline.store import database
 from pipeline.store.migrations import MIGRATIONS
 from tests.support.events import answer

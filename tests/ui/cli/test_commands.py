@@ -14,7 +14,7 @@ from ui.cli import main
 
 @pytest.fixture
 def frametalk(capsys, monkeypatch, parrot):
-    monkeypatch.setattr("pipeline.loading.load_model", lambda *arguments: parrot)
+    monkeypatch.setattr("pipeline.models.loading.load_model", lambda *arguments: parrot)
 
     def frametalk(*arguments, stdin="", status=0):
         monkeypatch.setattr("sys.stdin", io.StringIO(stdin))

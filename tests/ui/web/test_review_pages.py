@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline import Chat, Settings
-from pipeline.review.findings import Findings
+from pipeline.review.results import Findings
 from pipeline.review.suites import read_suite
 from tests.support.files import CAT, SCENES
 from tests.support.reviews import candidate, run, write_suite
-from ui.web.policy import Policy
+from ui.server.policy import Policy
 from ui.web.review.app import judging_server
 
 FEW, MANY = "sparrow-few", "magpie-many"

@@ -8,16 +8,16 @@ from fastapi.responses import RedirectResponse
 from pipeline import Chat
 from pipeline.chat import LOCAL_OWNER
 from pipeline.review.live import Live
-from pipeline.review.workbench import Workbench
-from pipeline.store.review import Review
+from pipeline.review.review import Review
+from pipeline.review.service import Workbench
 from pipeline.store.uploads import NotFoundError
-from ui.web.guard import owner_of
+from ui.server.app import Server, guarded_app
+from ui.server.auth import owner_of
+from ui.server.policy import Policy
 from ui.web.media_routes import media_routes
-from ui.web.policy import Policy
 from ui.web.review.compare import compare_routes
 from ui.web.review.judge import judge_routes
 from ui.web.review.runs import run_routes
-from ui.web.serving import Server, guarded_app
 
 
 def add_review_pages(app: FastAPI, workbench: Workbench, live: Live) -> None:

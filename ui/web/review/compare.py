@@ -5,9 +5,9 @@ from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
 from pipeline.review.live import Live
-from pipeline.review.workbench import Workbench
-from pipeline.store.reviews import personal_id
-from ui.web.guard import owner_of
+from pipeline.review.service import Workbench
+from pipeline.review.store import personal_id
+from ui.server.auth import owner_of
 from ui.web.review.messages import page, parsed, sheet_state
 
 MAX_ID = 2**53

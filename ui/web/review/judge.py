@@ -8,14 +8,14 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from pipeline import FrametalkError
-from pipeline.home import Home
 from pipeline.review import report
-from pipeline.review.findings import Findings
 from pipeline.review.judging import Filter, Judge, Vote
 from pipeline.review.records import MAX_NOTE_CHARACTERS
-from pipeline.store.review import Review
+from pipeline.review.results import Findings
+from pipeline.review.review import Review
+from pipeline.services import Home
 from pipeline.store.uploads import NotFoundError
-from ui.web.guard import user_of
+from ui.server.auth import user_of
 from ui.web.review.messages import UNCACHED, page, parsed, sheet_state
 
 EXPORT_TYPES = {"html": "text/html", "csv": "text/csv", "jsonl": "application/jsonl"}

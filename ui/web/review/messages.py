@@ -10,7 +10,7 @@ from pipeline import FrametalkError
 from pipeline.review.judging import Sheet, Side
 from pipeline.review.report import TEMPLATES
 from pipeline.settings import explain
-from pipeline.text import clock
+from pipeline.strings import clock
 from ui import wording
 from ui.web.markdown import render_answer
 from ui.web.routes import body_of

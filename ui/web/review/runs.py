@@ -9,15 +9,17 @@ from pydantic import Base64Bytes, BaseModel
 
 from pipeline import FrametalkError
 from pipeline.conversation import Upload
-from pipeline.review import intake, keeping, suites, tables
+from pipeline.review import feedback as keeping
+from pipeline.review import intake, suites
+from pipeline.review import suite_files as tables
 from pipeline.review.records import Case
+from pipeline.review.review import Review
 from pipeline.review.runs import count_answers
-from pipeline.review.workbench import Workbench
-from pipeline.store.review import Review
+from pipeline.review.service import Workbench
 from pipeline.store.uploads import NotFoundError
-from pipeline.text import count, one_line
+from pipeline.strings import count, one_line
 from ui import wording
-from ui.web.guard import owner_of
+from ui.server.auth import owner_of
 from ui.web.review.messages import page, parsed
 
 MOST_RUNS = 4  # of one visitor's, under way or waiting

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from pipeline.conversation import Message
-from pipeline.media.pictures import PictureReader
 from pipeline.store.media_cache import MediaCache
+from pipeline.store.pictures import PictureReader
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
 from tests.support.files import SCENES

@@ -1,0 +1,1 @@
+"""Answerers take a conversation and stream events. There is one for each way of running a model."""

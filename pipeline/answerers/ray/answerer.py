@@ -1,0 +1,193 @@
+"""One model's answers from whichever replica is up. If that dies, another takes over in mid-answer."""
+
+import threading
+import time
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from operator import attrgetter
+from typing import Any
+
+from ray.exceptions import RayActorError, RayTaskError
+from ray.serve.exceptions import RayServeException
+
+from pipeline.answerers.ray.cluster import Cluster
+from pipeline.conversation import MediaInfo, Message, Shown, Upload
+from pipeline.errors import FrametalkError, UpstreamError, gist
+from pipeline.events import Done, Event, Notice, Progress, Text
+from pipeline.planning.budget import Budget
+from pipeline.runtime.blocking_stream import relayed
+from pipeline.settings import AnswerSettings, Settings
+from pipeline.store.pictures import Pictures
+
+ALIVE_SECONDS = 10  # for a replica's sign of life
+PATIENCE_SECONDS = 120  # with none up, for Serve to restart one
+MOST_DEATHS = 3  # under one request, which may be their cause
+PIECE_BYTES = 8 * 2**20
+FACTS = attrgetter(
+    "identity",
+    *(
+        f"budget.{name}"
+        for name in ("context", "costs.message_tokens", "costs.frame_edge", "costs.most_frames")
+    ),
+)
+
+
+class _Gone(Exception):
+    """That replica, for now."""
+
+
+class ClusterAnswerer:
+    """It is its own `TokenCosts`: the tokenizer is on the replicas."""
+
+    def __init__(self, cluster: Cluster, settings: Settings, pictures: Pictures) -> None:
+        self._cluster, self._settings, self._pictures = cluster, settings, pictures
+        cluster.started.wait()
+        with _unwrapping():
+            facts, *_ = [r.result() for r in [h.look_up.remote(settings, FACTS) for h in cluster.handles]]
+        self.identity, context, self.message_tokens, self.frame_edge, self.most_frames = facts
+        self.budget = Budget(self, context)
+        self._cost = lru_cache(4096)(self._ask_cost)
+
+    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+        rows, columns = self._cost("tiles", info, limit)
+        return rows, columns
+
+    def text_tokens(self, text: str) -> int:
+        return int(self._cost("text_tokens", text))
+
+    def media_tokens(self, shown: Shown) -> int:
+        return int(self._cost("media_tokens", shown))
+
+    def render(self, messages: Sequence[Message]) -> str:
+        return str(self._look_up(lambda answerer: answerer.render(messages)))
+
+    def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
+        return self._run(messages, None, stop, time.perf_counter(), [])
+
+    def answer(
+        self,
+        messages: Sequence[Message],
+        settings: AnswerSettings,
+        stop: threading.Event,
+        started: float,
+        begun: Sequence[int] = (),
+    ) -> Generator[Event, None, None]:
+        return self._run(messages, settings.with_seed(), stop, started, list(begun))
+
+    def _run(
+        self,
+        messages: Sequence[Message],
+        settings: AnswerSettings | None,
+        stop: threading.Event,
+        started: float,
+        tokens: list[int],
+    ) -> Generator[Event, None, None]:
+        """The next replica must repeat the tokens so far, so its text begins with what was passed on."""
+        first = next(message for message in messages if message.role == "user")
+        chat = first.media[0].upload.sha256 if first.media else str(hash(first.text))
+        uploads = {shown.upload.sha256: shown.upload for message in messages for shown in message.media}
+        text, notices, is_done = "", set[Notice](), False
+        for attempt in self._attempts(chat, stop):
+            with attempt as index:
+                yield from self._send(index, uploads, stop)
+                arguments = self._settings, messages, settings, time.perf_counter() - started, tuple(tokens)
+                repeated = len(text)
+                with closing(relayed(_stream(self._cluster.handles[index], arguments), stop)) as events:
+                    for event in events:
+                        if isinstance(event, Text):
+                            piece, repeated = event.text[repeated:], max(repeated - len(event.text), 0)
+                            if piece:
+                                text += piece
+                                tokens += event.token_ids
+                                yield replace(event, text=piece)
+                        elif not (isinstance(event, Notice) and event in notices):
+                            notices |= {event} if isinstance(event, Notice) else set()
+                            is_done = isinstance(event, Done)
+                            yield event
+                break
+            if is_done:
+                break
+        if not is_done:
+            yield Done(text, "stopped", tuple(tokens))
+
+    def _send(self, index: int, uploads: dict[str, Upload], stop: threading.Event) -> Iterator[Progress]:
+        handle = self._cluster.handles[index]
+        for sha256 in _lacking(handle, list(uploads)):
+            yield Progress("Sending", file=uploads[sha256].name)
+            with (
+                self._cluster.sending(index, sha256),
+                self._pictures.path(uploads[sha256]).open("rb") as file,
+            ):
+                is_wanted = bool(_lacking(handle, [sha256]))  # unless another question has just sent it
+                while is_wanted and not stop.is_set():
+                    offset, piece = file.tell(), file.read(PIECE_BYTES)
+                    handle.receive.remote(sha256, offset, piece).result(timeout_s=PATIENCE_SECONDS)
+                    is_wanted = bool(piece)
+
+    def _ask_cost(self, method: str, *arguments: object) -> Any:
+        return self._look_up(lambda answerer: getattr(answerer.budget.costs, method)(*arguments))
+
+    def _look_up(self, question: Callable[[Any], Any]) -> Any:
+        for attempt in self._attempts("costs", threading.Event()):
+            with attempt as index:
+                _lacking(handle := self._cluster.handles[index], [])
+                return handle.look_up.remote(self._settings, question).result()
+        raise AssertionError("attempts end only when they are stopped")
+
+    def _attempts(self, chat: str, stop: threading.Event) -> Iterator[AbstractContextManager[int]]:
+        """Each gives a replica, and swallows its death."""
+        deaths, deadline = 0, time.monotonic() + PATIENCE_SECONDS
+
+        @contextmanager
+        def attempt() -> Iterator[int]:
+            nonlocal deaths, deadline
+            with self._cluster.replica_for(chat) as index, _unwrapping():
+                try:
+                    yield index
+                except _Gone:
+                    self._cluster.mark_down(index)
+                except (RayActorError, RayServeException, FileNotFoundError, TimeoutError):
+                    self._cluster.mark_down(index)
+                    deaths, deadline = deaths + 1, time.monotonic() + PATIENCE_SECONDS
+
+        while not stop.is_set():
+            if deaths == MOST_DEATHS:
+                raise UpstreamError(f"{deaths} replicas died on this question; Ray's logs say why.")
+            if time.monotonic() > deadline:
+                raise UpstreamError(f"No replica has answered for {PATIENCE_SECONDS} seconds.")
+            yield attempt()
+
+
+def _lacking(handle: Any, hashes: list[str]) -> list[str]:
+    """Serve would hold a request for a dead replica until it is back."""
+    response = handle.lacks.remote(hashes)
+    try:
+        return list(response.result(timeout_s=ALIVE_SECONDS))
+    except (TimeoutError, RayActorError, RayServeException) as error:
+        response.cancel()
+        time.sleep(0.2)  # where it fails at once, and so do all the others
+        raise _Gone from error
+
+
+async def _stream(handle: Any, arguments: Sequence[object]) -> AsyncGenerator[Event, None]:
+    events = handle.options(stream=True).run.remote(*arguments)
+    try:
+        async for event in events:
+            yield event
+    finally:
+        events.cancel()
+
+
+@contextmanager
+def _unwrapping() -> Iterator[None]:
+    """Ray puts a traceback into the message of whatever a replica raises."""
+    try:
+        yield
+    except RayTaskError as error:
+        if isinstance(error.cause, FrametalkError):
+            raise error.cause from None
+        raise UpstreamError(f"A replica failed: {gist(error.cause)}.") from error
+    except RayActorError as error:
+        raise UpstreamError("A replica died while it loaded the model; Ray's logs say why.") from error

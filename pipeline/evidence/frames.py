@@ -1,0 +1,110 @@
+"""Choosing a stored video's frames, once: the scan and the choice are both cached."""
+
+import json
+import threading
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import asdict
+
+import safetensors.numpy
+
+from pipeline.conversation import Shown, Upload
+from pipeline.errors import FrametalkError
+from pipeline.events import Progress, Report
+from pipeline.media.by_index import DecordError, check_decord
+from pipeline.media.container import MIME_BY_FORMAT
+from pipeline.media.sampling import choose_times, default_frame_cap, frame_count, needs_scan
+from pipeline.media.scan import Shots, scan
+from pipeline.runtime.tasks import Task, Tasks, foreground
+from pipeline.settings import Settings
+from pipeline.store.media_cache import MediaCache
+from pipeline.store.pictures import Pictures
+
+VERSION = 1  # raise it when a scan or a choice changes
+
+Span = tuple[float, float]
+
+
+class FrameChooser:
+    def __init__(self, settings: Settings, pictures: Pictures, cache: MediaCache, tasks: Tasks) -> None:
+        self._frames = settings.frames
+        self._by_index = settings.video_reader == "decord"
+        self._pictures = pictures
+        self._cache = cache
+        self._tasks = tasks
+        if self._by_index:
+            check_decord()
+
+    def count(self, upload: Upload) -> int:
+        """The most frames for a video's overview."""
+        if self._by_index:
+            return self._frames or default_frame_cap()
+        return frame_count(upload.info.duration or 0, self._frames)
+
+    def overview(self, upload: Upload, count: int, stop: threading.Event, report: Report) -> Shown:
+        if self._by_index and upload.info.mime in MIME_BY_FORMAT.values():
+            key = f"{count} frames by index"
+            if (saved := self._recall(upload, key)) is None:
+                try:
+                    saved = list(self._pictures.decode_by_index(upload, count).items())
+                except DecordError:
+                    saved = []  # remembered too, since finding that out can take long
+                self._cache.offer(upload.sha256, key, ".json", json.dumps(saved).encode())
+            if saved:
+                indices, times = zip(*saved, strict=True)
+                return Shown(upload, times, indices=indices)
+        return Shown(upload, self.choose(upload, _whole(upload), count, stop, report))
+
+    def notices(self, media: Iterable[Shown]) -> list[str]:
+        return [
+            f"decord could not read {shown.upload.name}, so its frames were chosen by time, with PyAV."
+            for shown in media
+            if self._by_index and shown.times and not shown.indices
+        ]
+
+    def choose(
+        self, upload: Upload, span: Span, count: int, stop: threading.Event, report: Report
+    ) -> tuple[float, ...]:
+        """The times of up to `count` frames. Once `stop` is set, they are just evenly spaced."""
+        key = f"{count} frames of {span}, {VERSION}"
+        if saved := self._recall(upload, key):
+            return tuple(saved)
+        shots = self.shots(upload, stop, report, span) if needs_scan(*span, count) else None
+        with foreground(), closing(self._pictures.open(upload)) as source:
+            times = self._pictures.confirm(upload, source, choose_times(source, *span, count, shots))
+        if not stop.is_set():
+            self._cache.offer(upload.sha256, key, ".json", json.dumps(times).encode())
+        return times
+
+    def shots(
+        self, upload: Upload, stop: threading.Event, report: Report, span: Span | None = None
+    ) -> Shots | None:
+        """None once `stop` is set. The scan goes on, because a question usually follows."""
+        start, end = span = span or _whole(upload)
+        key = f"shots of {span}, {VERSION}"
+        if saved := self._cache.get(upload.sha256, key, ".safetensors"):
+            return Shots(**safetensors.numpy.load(saved))
+
+        def work(task: Task[Shots | None]) -> None:
+            with closing(self._pictures.open(upload)) as source:
+                task.result = scan(source, start, end, lambda share: task.advance("Scanning", share))
+            self._cache.offer(upload.sha256, key, ".safetensors", safetensors.numpy.save(asdict(task.result)))
+
+        fresh: Task[Shots | None] = Task(
+            self._pictures.path(upload), Progress("Scanning", file=upload.name), None, is_urgent=True
+        )
+        task = self._tasks.start((upload.sha256, key), fresh, work)
+        task.wait(stop, report)
+        if task.ended.is_set():
+            self._tasks.forget((upload.sha256, key))  # the shots are megabytes
+        if task.error:
+            raise FrametalkError(task.error)
+        return task.result
+
+    def _recall(self, upload: Upload, key: str) -> list | None:
+        saved = self._cache.get(upload.sha256, key, ".json")
+        return list(json.loads(saved)) if saved else None
+
+
+def _whole(upload: Upload) -> Span:
+    return 0.0, upload.info.duration or 0.0

@@ -1,0 +1,1 @@
+"""Finds, assembles and loads checkpoints."""

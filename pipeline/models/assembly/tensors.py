@@ -1,0 +1,62 @@
+"""A checkpoint's tensors, each read only when it is called for."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from pickle import UnpicklingError
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from pipeline.events import Progress, Report
+from pipeline.models.checkpoint import PICKLED_FILES, TRAINED_BESIDE_LORA
+
+Tensors = dict[str, Callable[[], torch.Tensor]]
+
+SHARD_BYTES = 10**9
+# transformers has moved these levels about over the years, and PEFT wraps a model in more.
+WRAPPERS = {"base_model", "model", "language_model", "vision_model", "base_layer", "modules_to_save"}
+
+
+def stored_tensors(folder: Path) -> Tensors:
+    tensors: Tensors = {}
+    for path in sorted(folder.glob("*.safetensors")):
+        with safe_open(path, "pt") as file:
+            tensors |= {name: partial(_read, path, name) for name in file.keys()}  # noqa: SIM118  # no dict
+    for pattern in (*(() if tensors else PICKLED_FILES), TRAINED_BESIDE_LORA):
+        for path in sorted(folder.glob(pattern)):
+            try:
+                pickled = torch.load(path, "cpu", weights_only=True, mmap=True)  # which runs none of its code
+            except UnpicklingError as error:
+                raise ValueError(f"{path.name} holds more than tensors, or is damaged") from error
+            tensors |= {name: tensor.clone for name, tensor in pickled.items()}
+    return tensors
+
+
+def bare(name: str) -> str:
+    """What a weight's name has in common over all the ways of saving it."""
+    return ".".join(part for part in name.split(".") if part not in WRAPPERS)
+
+
+def save(tensors: Mapping[str, Callable[[], torch.Tensor]], folder: Path, report: Report) -> None:
+    files: dict[str, str] = {}
+    shard: dict[str, torch.Tensor] = {}
+    for number, (name, read) in enumerate(tensors.items(), 1):
+        report(Progress("Assembling the checkpoint (first start only)", number, len(tensors)))
+        shard[name] = read().contiguous()
+        if number == len(tensors) or sum(tensor.nbytes for tensor in shard.values()) > SHARD_BYTES:
+            file = f"model-{number:05}.safetensors"
+            try:
+                save_file(shard, folder / file, {"format": "pt"})
+            except SafetensorError as error:  # as it reports a full disk
+                raise OSError(str(error)) from error
+            files |= dict.fromkeys(shard, file)
+            shard = {}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": files}))
+
+
+def _read(path: Path, name: str) -> torch.Tensor:
+    with safe_open(path, "pt") as file:
+        return file.get_tensor(name)

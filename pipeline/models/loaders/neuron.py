@@ -1,0 +1,107 @@
+"""A compiled folder to a model. It needs nothing from outside the folder, and trusts no graph untried."""
+
+from pathlib import Path
+
+import safetensors.numpy
+from safetensors.torch import load_file
+
+from pipeline.backends.neuron.manifest import HOST, TABLES, GraphSpec, Manifest, is_compiled
+from pipeline.backends.neuron.reference import TOLERANCES, distance, trial_inputs
+from pipeline.backends.neuron.runtime import CompiledDecoder, CompiledVision, Graph
+from pipeline.backends.neuron.steps import Host
+from pipeline.backends.neuron.tracer import SDK, Tracer, tracer_for
+from pipeline.conversation import ModelIdentity
+from pipeline.errors import FrametalkError, gist
+from pipeline.events import Progress, Report
+from pipeline.families import family_for
+from pipeline.families.chat_template import read_template
+from pipeline.models.checkpoint import read_config
+from pipeline.models.model import Model
+from pipeline.settings import Settings
+
+REHEARSAL = "This is a rehearsal: the graphs were traced with --target cpu, and run on the CPU."
+
+
+def load_compiled(settings: Settings, report: Report) -> Model:
+    if not is_compiled(settings.model):
+        raise FrametalkError(
+            f"{settings.model} is not a compiled folder; make one with "
+            "`frametalk compile --model MODEL --out DIR`, and give DIR as the model."
+        )
+    folder = Path(settings.model).expanduser().resolve()
+    manifest = Manifest.read(folder)
+    recipe, specs = manifest.recipe, manifest.recipe.graphs()
+    _check_settings(settings, folder, manifest)
+    tracer = tracer_for(recipe.target)
+    tracer.check_versions(folder, recipe.versions)
+    report(Progress("Loading the model"))
+    for name in dict.fromkeys([HOST, *manifest.checksums, *(name for spec in specs for name in spec.files)]):
+        if not manifest.is_intact(folder, name):
+            raise FrametalkError(
+                f"{folder / name} is missing or damaged; run the same `frametalk compile` again to finish it."
+            )
+
+    host = Host(**load_file(folder / HOST), windows=manifest.windows)
+    graphs = {}
+    for number, spec in enumerate(specs, 1):
+        report(Progress("Checking the graphs", number, len(specs), spec.name))
+        graphs[spec] = _tried(folder, manifest, spec, tracer, host)
+    family = family_for(read_config(folder, recipe.model), recipe.model)(
+        folder,
+        settings.detail,
+        read_template(settings.chat_template),
+        safetensors.numpy.load_file(folder / TABLES),
+        reduces_frames=False,
+    )
+    context = min(settings.context or recipe.contexts[-1], recipe.contexts[-1])
+    is_rehearsal = recipe.target == "cpu"
+    where = ("rehearsal", recipe.versions["torch"], "CPU")
+    if not is_rehearsal:
+        where = ("neuron", recipe.versions[SDK], "Inferentia2")
+    return Model(
+        ModelIdentity(recipe.model, recipe.revision, *where, recipe.quantize),
+        family,
+        CompiledVision(graphs.pop(specs[0])),
+        CompiledDecoder(graphs, host, settings.kv_cache_mb * 10**6, min_tokens=context),
+        context,
+        numerics=f"compiled as {manifest.digest}",
+        notices=(REHEARSAL,) * is_rehearsal,
+    )
+
+
+def _check_settings(settings: Settings, folder: Path, manifest: Manifest) -> None:
+    recipe = manifest.recipe
+    possible = {
+        "backend": ("auto", "neuron"),
+        "device": ("auto", "cpu") if recipe.target == "cpu" else ("auto",),
+        "quantize": ("auto", recipe.quantize),
+        "adapter": (None,),
+        "delta": (None,),
+    }
+    for name, values in possible.items():
+        if (value := getattr(settings, name)) not in values:
+            raise FrametalkError(
+                f"Cannot load {folder} with --{name} {value}: it runs as it was compiled, so leave that out."
+            )
+
+
+def _tried(folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, host: Host) -> Graph:
+    path, trial = folder / spec.files[0], load_file(folder / spec.files[1])
+    try:
+        graph = Graph(spec, manifest.graphs[spec.name], tracer.load(path))
+        outputs = graph(*trial_inputs(spec, trial, host).values())
+    except RuntimeError as error:
+        advice = "see that `neuron-ls` shows a chip that is free, and that the graphs fit on it"
+        if manifest.recipe.target == "cpu":
+            advice = f"it was traced with torch {manifest.recipe.versions['torch']}, so compile again"
+        raise FrametalkError(f"Cannot run {path} ({gist(error)}); {advice}.") from error
+
+    tolerance = TOLERANCES[manifest.recipe.precision]
+    for name, got in zip(graph.signature.outputs, outputs, strict=True):
+        if not (off := distance(got, trial[name])) <= tolerance:  # a NaN fails too
+            raise FrametalkError(
+                f"Refusing to serve {path}: its output `{name}` is {off:.1%} away from the reference, and "
+                f"{tolerance:.1%} is allowed; compile again, into an empty folder, with --precision float32 "
+                "if it recurs."
+            )
+    return graph

@@ -1,0 +1,124 @@
+"""A checkpoint to a model on OpenVINO, by way of the cache of converted weights."""
+
+import gc
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+
+import safetensors.numpy
+import torch
+
+from pipeline.backends.openvino import FRAME_VISION, TABLES, TORCH_VISION, VISION, Sizes, runtime
+from pipeline.conversation import ModelIdentity
+from pipeline.engine.contracts import VisionEncoder
+from pipeline.engine.incremental_encoder import CHANGED, ChangeEncoder
+from pipeline.errors import FrametalkError
+from pipeline.events import Progress, Report
+from pipeline.families import Family, family_for
+from pipeline.families.chat_template import read_template
+from pipeline.models.checkpoint import Checkpoint, read_config
+from pipeline.models.model import Model
+from pipeline.settings import Settings
+from pipeline.store.weights_cache import WeightsCache
+
+CONVERSION_VERSION = 3  # raise it when the converted files change
+USUAL_CONTEXT = 32768  # the most without --context; a CPU would take an hour to read more
+MOST_IN_FLOAT32 = 3 * 10**9  # weights; a larger model is converted from 16 bits
+ON_TORCH = "OpenVINO cannot convert this model's vision encoder, so that part runs on PyTorch."
+
+Encoders = tuple[VisionEncoder, VisionEncoder | None]  # the second is for frames, if they have their own
+
+
+def load_openvino(checkpoint: Checkpoint, settings: Settings, weights: WeightsCache, report: Report) -> Model:
+    device = "CPU" if settings.device == "auto" else settings.device.upper()
+    runtime.check_device(device)
+    quantize = "int8" if settings.quantize == "auto" else settings.quantize
+    identity = ModelIdentity(
+        checkpoint.name, checkpoint.revision, "openvino", runtime.VERSION, device, quantize
+    )
+    label = {name: value for name, value in asdict(identity).items() if name != "device"}
+
+    def build(folder: Path) -> None:
+        _convert(checkpoint, folder, quantize, report)
+        gc.collect()  # the whole model is in reference cycles
+
+    with weights.use_labelled(label, CONVERSION_VERSION, build, report) as folder:
+        report(Progress("Loading the model"))
+        return _open(folder, identity, settings)
+
+
+def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
+    sizes = Sizes.read(folder)
+    context = min(settings.context or USUAL_CONTEXT, sizes.context)
+    family_class = family_for(read_config(folder, identity.name), identity.name)
+    on_torch = (folder / TORCH_VISION).exists()
+
+    def start() -> tuple[Encoders | None, runtime.OpenVINODecoder]:
+        return None if on_torch else _encoders(folder, identity.device, sizes), runtime.OpenVINODecoder(
+            folder,
+            sizes,
+            exact=identity.quantize == "none",
+            kv_bytes=settings.kv_cache_mb * 10**6,
+            min_tokens=context,
+        )
+
+    # Compiling lets go of the GIL, and takes as long as the family needs to import its processor.
+    with ThreadPoolExecutor(1) as thread:
+        started = thread.submit(start)
+        tables = safetensors.numpy.load_file(folder / TABLES)
+        family = family_class(folder, settings.detail, read_template(settings.chat_template), tables)
+        encoders, decoder = started.result()
+    vision, frame_vision = encoders or _torch_encoders(folder, family_class)
+    return Model(
+        identity,
+        family,
+        vision,
+        decoder,
+        context,
+        ChangeEncoder(vision) if isinstance(vision, runtime.PatchwiseVision) else None,
+        numerics=f"conversion {CONVERSION_VERSION}, {decoder.layout}, changes over {CHANGED}",
+        frame_vision=frame_vision,
+        notices=(ON_TORCH,) * on_torch,
+    )
+
+
+def _encoders(folder: Path, device: str, sizes: Sizes) -> Encoders:
+    if sizes.patch:
+        return runtime.PatchwiseVision(folder / VISION, device, sizes.patch, sizes.token), None
+    frames = folder / FRAME_VISION
+    return runtime.WholeVision(folder / VISION, device), (
+        runtime.WholeVision(frames, device) if frames.exists() else None
+    )
+
+
+def _torch_encoders(folder: Path, family: type[Family]) -> Encoders:
+    from pipeline.backends.openvino.torch_vision import load_without_decoder
+    from pipeline.backends.torch.runtime import TorchVision
+
+    parts, cpu = family.parts(load_without_decoder(folder)), torch.device("cpu")
+    return TorchVision(parts.vision, cpu), TorchVision(
+        parts.frame_vision, cpu
+    ) if parts.frame_vision else None
+
+
+def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, report: Report) -> None:
+    """Write all that later starts need, so that they can do without the checkpoint."""
+    # NNCF and transformers' models take seconds to import.
+    from pipeline.backends.openvino.convert import convert
+    from pipeline.models.weights import Blueprint, save_description
+
+    family = family_for(checkpoint.config(), checkpoint.name)
+    blueprint, cpu = Blueprint(checkpoint), torch.device("cpu")
+    if blueprint.saved_as:
+        raise FrametalkError(
+            f"Cannot convert {checkpoint.name}: it is saved as {blueprint.saved_as}; use --backend torch."
+        )
+    footprint, dtype = blueprint.footprint, torch.float32
+    if footprint.projections + footprint.other_weights > MOST_IN_FLOAT32:
+        dtype = torch.float16 if blueprint.config.dtype == torch.float16 else torch.bfloat16
+    footprint.check_conversion(checkpoint.name, cpu, dtype)
+    source = checkpoint.fetch(report)
+    report(Progress("Reading the checkpoint"))
+    model = blueprint.load(source, cpu, "none", dtype)
+    save_description(model, source, folder)
+    convert(model, family, blueprint.context, folder, quantize, report)

@@ -1,0 +1,141 @@
+"""From settings to a loaded model: which back end runs it. Each is imported only when it is chosen."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+import transformers
+
+from pipeline.backends.neuron.manifest import is_compiled
+from pipeline.backends.torch import devices
+from pipeline.errors import FrametalkError, gist
+from pipeline.events import Report
+from pipeline.families import unadapted
+from pipeline.families.chat_template import read_template
+from pipeline.models.assembly.assembled import assembling
+from pipeline.models.checkpoint import Checkpoint, find_checkpoint
+from pipeline.models.model import Model
+from pipeline.models.plain.model import PlainModel
+from pipeline.runtime.cores import cores
+from pipeline.settings import Backend, CompileSettings, Settings
+from pipeline.store.weights_cache import WeightsCache
+
+if TYPE_CHECKING:
+    from pipeline.models.loaders.zerogpu import WaitingModel
+
+
+def load_model(settings: Settings, weights: WeightsCache, report: Report) -> Model | PlainModel:
+    read_template(settings.chat_template)  # so that a typo is known before a download
+    if settings.backend == "neuron" or is_compiled(settings.model):
+        from pipeline.models.loaders.neuron import load_compiled
+
+        with _working_on(settings.model, "load"):
+            return load_compiled(settings, report)
+
+    base, is_converted = _find_base(settings, weights)
+    # A converted model starts without its config, which could need the network.
+    source = nullcontext(base) if is_converted else assembling(base, settings, weights)
+    with _working_on(settings.model, "load"), source as checkpoint:
+        match choose_backend(settings, checkpoint, is_converted):
+            case "openvino":
+                from pipeline.models.loaders.openvino import load_openvino
+
+                return load_openvino(checkpoint, settings, weights, report)
+            case "torch":
+                from pipeline.models.loaders.torch import load_torch
+
+                return load_torch(checkpoint, settings, report)
+            case _:
+                from pipeline.models.loaders.plain import load_plain
+
+                return load_plain(checkpoint, settings, report)
+
+
+def load_for_zerogpu(settings: Settings, weights: WeightsCache, report: Report) -> "WaitingModel":
+    from pipeline.models.loaders.zerogpu import load_waiting
+
+    base, _ = _find_base(settings, weights)
+    with _working_on(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
+        return load_waiting(checkpoint, settings, report)
+
+
+def memory_needed(settings: Settings, weights: WeightsCache) -> int:
+    """An estimate, in bytes, of a loaded model's weights and its full KV pool."""
+    from pipeline.models.weights import Blueprint
+
+    pool = settings.kv_cache_mb * 10**6
+    if is_compiled(settings.model):
+        return pool + sum(path.stat().st_size for path in Path(settings.model).expanduser().iterdir())
+    base, _ = _find_base(settings, weights)
+    with _working_on(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
+        blueprint = Blueprint(checkpoint)
+        if settings.backend == "zerogpu":  # whose pool is in another process
+            return blueprint.footprint.weight_bytes("none", torch.bfloat16)
+        on_openvino = choose_backend(settings, checkpoint, is_converted=False) == "openvino"
+    quantize = blueprint.saved_as or settings.quantize.replace("auto", "int8" if on_openvino else "none")
+    dtype = torch.float32 if on_openvino else devices.precision(devices.find(settings.device))
+    if on_openvino and quantize != "none":
+        dtype = torch.float16  # on average: it compresses all the other weights but the token embeddings
+    return pool + blueprint.footprint.weight_bytes(quantize, dtype)
+
+
+def _find_base(settings: Settings, weights: WeightsCache) -> tuple[Checkpoint, bool]:
+    """And whether the model that the settings name is converted already."""
+    converted = [entry.label for entry in weights.entries()]
+    revisions = (
+        label["revision"].partition("+")[0] for label in converted if label["name"] == settings.model
+    )
+    base = find_checkpoint(settings.model, next(revisions, None), settings.trust_remote_code)
+    is_plain_base = not (settings.adapter or settings.delta)
+    return base, is_plain_base and any(label["revision"] == base.revision for label in converted)
+
+
+def compile_model(
+    settings: Settings,
+    options: CompileSettings,
+    folder: Path,
+    weights: WeightsCache,
+    report: Report,
+    notify: Callable[[str], None],
+) -> None:
+    from pipeline.backends.neuron.tracer import tracer_for
+    from pipeline.models.neuron.compile import compile_checkpoint
+
+    if settings.backend not in ("auto", "neuron"):
+        raise FrametalkError(f"Only --backend neuron is compiled ahead of time, not {settings.backend}.")
+    if settings.quantize == "int4":
+        raise FrametalkError("The neuron back end has no int4; use --quantize int8 or none.")
+    if is_compiled(settings.model):
+        raise FrametalkError(f"{settings.model} is compiled already; give --model the checkpoint.")
+    with _working_on(settings.model, "compile"):
+        tracer = tracer_for(options.target)
+        with assembling(find_checkpoint(settings.model, None, False), settings, weights) as checkpoint:
+            compile_checkpoint(checkpoint, settings, options, tracer, folder, report, notify)
+
+
+@contextmanager
+def _working_on(model: str, verb: str) -> Iterator[None]:
+    """The libraries keep to the cores and keep quiet, and whatever they raise becomes one sentence."""
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield
+    except FrametalkError:
+        raise
+    except Exception as error:
+        raise FrametalkError(f"Cannot {verb} {model}: {gist(error)}.") from error
+
+
+def choose_backend(settings: Settings, checkpoint: Checkpoint, is_converted: bool) -> Backend:
+    if settings.backend != "auto":
+        return settings.backend
+    on_gpu = devices.asks_for_gpu(settings.device)
+    if is_converted and not on_gpu and not settings.trust_remote_code:
+        return "openvino"
+    config = checkpoint.config()
+    if unadapted(config) or (checkpoint.with_code and "auto_map" in config):
+        return "plain"
+    return "torch" if on_gpu or config.get("quantization_config") else "openvino"

@@ -1,0 +1,1 @@
+"""Compiles a checkpoint ahead of time for AWS Inferentia2."""

@@ -1,0 +1,179 @@
+"""A checkpoint to a compiled folder, a graph at a time, so that an interrupted run goes on where it was."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import safetensors.numpy
+import safetensors.torch
+import torch
+from filelock import FileLock, Timeout
+
+from pipeline.backends.neuron import reference
+from pipeline.backends.neuron.manifest import HOST, MANIFEST, TABLES, GraphSpec, Manifest, Recipe, Signature
+from pipeline.backends.neuron.modules import DecoderModule, VisionModule
+from pipeline.backends.neuron.runtime import port_of
+from pipeline.backends.neuron.steps import Host
+from pipeline.backends.neuron.tracer import Tracer
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.footprint import USUAL_CONTEXT
+from pipeline.errors import FrametalkError, gist, writing
+from pipeline.events import Progress, Report
+from pipeline.families import Family, family_for
+from pipeline.models.checkpoint import Checkpoint
+from pipeline.models.neuron.estimate import Estimate
+from pipeline.models.weights import Blueprint, kv_shape, save_description
+from pipeline.settings import CompileSettings, Settings
+
+FAMILIES = {"smolvlm", "idefics3", "llava", "llava_onevision", "blip-2"}
+CHUNK_TOKENS = 128
+BUCKET_RATIO = 4
+LOCK = ".lock"
+CPU = torch.device("cpu")
+
+
+def compile_checkpoint(
+    checkpoint: Checkpoint,
+    settings: Settings,
+    options: CompileSettings,
+    tracer: Tracer,
+    folder: Path,
+    report: Report,
+    notify: Callable[[str], None],
+) -> None:
+    family = _family(checkpoint)
+    blueprint = Blueprint(checkpoint)
+    if blueprint.saved_as:
+        raise FrametalkError(
+            f"Cannot compile {checkpoint.name}: it is saved as {blueprint.saved_as}; use the original."
+        )
+    longest = min(settings.context or USUAL_CONTEXT, blueprint.context)
+    contexts = {max(longest // BUCKET_RATIO**step, CHUNK_TOKENS) for step in range(options.buckets)}
+    recipe = Recipe(
+        model=checkpoint.name,
+        revision=checkpoint.revision,
+        target=options.target,
+        precision=options.precision,
+        quantize="int8" if settings.quantize == "int8" else "none",
+        frame_batch=options.frame_batch,
+        chunk_tokens=CHUNK_TOKENS,
+        contexts=tuple(sorted(contexts)),
+        compiler_args=tracer.compiler_args,
+        versions=tracer.compiler_versions(),
+    )
+    with writing(f"the compiled model in {folder}"), _claimed(folder, recipe) as manifest:
+        specs = recipe.graphs()
+        missing = [spec for spec in specs if not manifest.is_intact(folder, *spec.files)]
+        if not missing and manifest.is_intact(folder, *manifest.checksums):
+            return
+        estimate = Estimate.of(blueprint, recipe)
+        room = shutil.disk_usage(folder).free + sum(path.stat().st_size for path in folder.iterdir())
+        for line in (str(estimate), *estimate.warnings(devices.free_bytes(CPU), room)):
+            notify(line)
+        if len(missing) < len(specs):
+            notify(f"Resuming: {len(specs) - len(missing)} of {len(specs)} graphs are done.")
+
+        source = checkpoint.fetch(report)
+        report(Progress("Reading the checkpoint"))
+        model = blueprint.load(source, CPU, "none", getattr(torch, recipe.precision))
+        writer = _Writer(model, family, source, folder, manifest)
+        for spec in missing:
+            report(Progress("Compiling", specs.index(spec) + 1, len(specs), spec.name))
+            writer.compile(spec, tracer)
+
+
+def _family(checkpoint: Checkpoint) -> type[Family]:
+    config = checkpoint.config()
+    model_type = config.get("model_type")
+    cause = Family.lacks(config) if model_type in FAMILIES else f"its model type is {model_type}"
+    if cause:
+        raise FrametalkError(
+            f"Cannot compile {checkpoint.name}: {cause}; only SmolVLM, LLaVA-1.5, LLaVA-OneVision and BLIP-2 "
+            "compile, with a Llama, Mistral, Gemma, Qwen2 or OPT decoder."
+        )
+    return family_for(config, checkpoint.name)
+
+
+@contextmanager
+def _claimed(folder: Path, recipe: Recipe) -> Iterator[Manifest]:
+    """The folder's manifest, for this process alone. Nobody else's files are ever overwritten."""
+    folder.mkdir(parents=True, exist_ok=True)
+    names = {path.name for path in folder.iterdir()}
+    if MANIFEST not in names and names - {LOCK, f"{MANIFEST}.part"}:
+        raise FrametalkError(f"{folder} has other files in it; give --out a new or empty folder.")
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise FrametalkError(f"Another compile is writing to {folder}.") from None
+    with lock:
+        manifest = Manifest.read(folder) if (folder / MANIFEST).exists() else Manifest(recipe=recipe)
+        for (name, old), (_, new) in zip(manifest.recipe, recipe, strict=True):
+            if old != new:
+                raise FrametalkError(
+                    f"{folder} was begun with {name} {old}, not {new}; give --out a new or empty folder."
+                )
+        manifest.write(folder)
+        yield manifest
+
+
+class _Writer:
+    """It writes the host's files at once, and a graph's when asked."""
+
+    @torch.no_grad()
+    def __init__(
+        self, model: Any, family: type[Family], source: Path, folder: Path, manifest: Manifest
+    ) -> None:
+        self._folder, self._manifest, recipe = folder, manifest, manifest.recipe
+        with TemporaryDirectory() as draft:
+            save_description(model, source, Path(draft))
+            names = [Path(shutil.copy(path, folder)).name for path in Path(draft).iterdir() if path.is_file()]
+        model.set_attn_implementation("eager")  # for the towers
+        parts = family.parts(model)
+        tokenizer = family(folder, "exact").tokenizer
+        self._tokens = tokenizer.encode(reference.TEXT)[:CHUNK_TOKENS]
+        assert parts.unit_edge
+        self._edge = parts.unit_edge
+
+        self._vision = VisionModule(model, parts)
+        embeddings = parts.embeddings(torch.arange(parts.embeddings.num_embeddings))  # Gemma's scales them
+        self._decoder = DecoderModule(parts, recipe.contexts[-1], recipe.quantize == "int8")
+        self._host = Host(embeddings, self._decoder.position_table, self._decoder.windows)
+        layers, heads, width = kv_shape(parts.decoder.config)
+        self._no_past = embeddings.new_zeros(layers, 2, heads, 0, width)
+
+        _save({"embeddings": embeddings, "positions": self._host.positions}, folder / HOST)
+        (folder / TABLES).write_bytes(safetensors.numpy.save(dict(parts.tables)))
+        manifest.windows = self._decoder.windows
+        manifest.record(folder, *sorted(names), HOST, TABLES)
+
+    @torch.no_grad()
+    def compile(self, spec: GraphSpec, tracer: Tracer) -> None:
+        module: torch.nn.Module
+        if spec.kind == "vision":
+            module, trial = self._vision, reference.trial_pixels(spec, self._edge, self._no_past.dtype)
+        else:
+            module = self._decoder
+            trial = reference.trial_step(spec, self._tokens, self._host, module, self._no_past)
+        inputs = reference.trial_inputs(spec, trial, self._host)
+        outputs = dict(zip(reference.output_names(spec), module(*inputs.values()), strict=True))
+        graph_file, reference_file = spec.files
+        _save(trial | outputs, self._folder / reference_file)
+        try:
+            tracer.compile(module.eval(), tuple(inputs.values()), self._folder / graph_file)
+        except RuntimeError as error:
+            raise FrametalkError(
+                f"Cannot compile the graph {spec.name} ({gist(error)}); if memory or disk ran out, "
+                "make room and run the same command again, which keeps the finished graphs."
+            ) from error
+        self._manifest.graphs[spec.name] = Signature(
+            inputs={name: port_of(tensor) for name, tensor in inputs.items()},
+            outputs={name: port_of(tensor) for name, tensor in outputs.items()},
+        )
+        self._manifest.record(self._folder, *spec.files)
+
+
+def _save(tensors: reference.Tensors, path: Path) -> None:
+    path.write_bytes(safetensors.torch.save({name: each.contiguous() for name, each in tensors.items()}))

@@ -1,0 +1,70 @@
+"""Whether a compile and its graphs will fit, from the config alone. None of it was measured on a chip."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+
+from pipeline.backends.neuron.manifest import GraphSpec, Recipe
+from pipeline.models.weights import Blueprint
+
+CORES, CORE_BYTES = 2, 16 * 10**9  # of one Inferentia2
+SMALLEST_HOST_BYTES = 16 * 2**30  # an inf2.xlarge's
+PROCESS_BYTES = 2 * 10**9  # Python and the libraries
+COPIES_WHILE_COMPILING = 3  # of one graph: the tracer's, the compiler's, and the result
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In bytes."""
+
+    disk: int
+    core: int  # the fuller one
+    serving: int  # on the host
+    compiling: int
+
+    @classmethod
+    def of(cls, blueprint: Blueprint, recipe: Recipe) -> "Estimate":
+        footprint, dtype = blueprint.footprint, getattr(torch, recipe.precision)
+        text = blueprint.config.get_text_config(decoder=True)
+        table = text.vocab_size * text.hidden_size * dtype.itemsize  # the embeddings, or the head
+        decoder = footprint.projection_bytes(recipe.quantize, dtype) + table
+        vision = footprint.other_weights * dtype.itemsize - table * (1 if blueprint.ties_head else 2)
+
+        def weights(spec: GraphSpec) -> int:
+            return vision if spec.kind == "vision" else decoder  # each graph has a copy of its own
+
+        def past(spec: GraphSpec) -> int:
+            return int(spec.past * footprint.kv_per_token * dtype.itemsize)
+
+        specs = recipe.graphs()
+        disk, longest = table + sum(map(weights, specs)), past(specs[-1])
+        return cls(
+            disk,
+            max(sum(weights(spec) + past(spec) for spec in specs[core::CORES]) for core in range(CORES)),
+            PROCESS_BYTES + disk + 3 * longest,  # the pool, a row gathered from it, and that row padded
+            PROCESS_BYTES
+            + footprint.weight_bytes("none", dtype)
+            + COPIES_WHILE_COMPILING * max(vision, decoder + longest),
+        )
+
+    def __str__(self) -> str:
+        return (
+            f"Estimated: {_gb(self.disk)} on disk and {_gb(self.compiling)} of memory to compile; "
+            f"{_gb(self.core)} on a NeuronCore and {_gb(self.serving)} on the host to serve."
+        )
+
+    def warnings(self, free_memory: int, free_disk: int) -> Iterator[str]:
+        advice = "try fewer --buckets, a smaller --context or --quantize int8"
+        if self.core > CORE_BYTES:
+            yield f"Warning: this will not fit on a NeuronCore, which has {_gb(CORE_BYTES)}; {advice}."
+        if self.serving > SMALLEST_HOST_BYTES:
+            yield f"Warning: an inf2.xlarge has too little host memory; {advice}, or take an inf2.8xlarge."
+        if self.compiling > free_memory:
+            yield f"Warning: only {_gb(free_memory)} of memory are free; compile on a larger machine."
+        if self.disk > free_disk:
+            yield f"Warning: only {_gb(free_disk)} of disk are free; {advice}."
+
+
+def _gb(size: float) -> str:
+    return f"{size / 1e9:.1f} GB"

@@ -1,0 +1,180 @@
+"""A checkpoint's weights in transformers' own model, with the decoder's projections quantized."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.pytorch_utils import Conv1D
+from transformers.quantizers.quantizers_utils import should_convert_module
+
+from pipeline.backends.torch import devices
+from pipeline.backends.torch.footprint import PRECISIONS, USUAL_CONTEXT, Footprint
+from pipeline.conversation import ModelIdentity
+from pipeline.errors import FrametalkError, gist
+from pipeline.models.assembly.tensors import stored_tensors
+from pipeline.models.checkpoint import Checkpoint
+from pipeline.settings import Settings
+
+# Its int8 layers warn at every call that they round their inputs to float16.
+logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
+
+
+class Blueprint:
+    """All that the config tells about a model, and the way to load it."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._trust = {"trust_remote_code": checkpoint.with_code}  # left unset, transformers would prompt
+        raw = checkpoint.config()
+        self._auto_class = _auto_class(raw, checkpoint)
+        self.saved_as = _saved_as(raw.get("quantization_config"))
+
+        self.config = config = checkpoint.model_config()
+        with torch.device("meta"):
+            skeleton = self._auto_class.from_config(config, **self._trust)
+        linear = {name: m for name, m in skeleton.named_modules() if type(m) in (torch.nn.Linear, Conv1D)}
+        layers = set(_decoder_layers(skeleton).modules())
+        self.projections = {
+            name
+            for name, module in linear.items()
+            if module in layers and should_convert_module(name, skeleton._keep_in_fp32_modules)
+        }
+        self._unquantized = sorted(set(linear) - self.projections)
+
+        text = config.get_text_config(decoder=True)
+        self.context: int = getattr(text, "max_position_embeddings", None) or USUAL_CONTEXT
+        self.ties_head = bool(skeleton.all_tied_weights_keys)
+        quantized = sum(linear[name].weight.numel() for name in self.projections)
+        layer_count, heads, width = kv_shape(text)
+        self.footprint = Footprint(
+            quantized, skeleton.num_parameters() - quantized, kv_per_token=2 * layer_count * heads * width
+        )
+
+    def identify(self, settings: Settings, backend: str, device: torch.device) -> ModelIdentity:
+        """Settles the quantization, and refuses a model that would not fit."""
+        name = self._checkpoint.name
+        if self.saved_as and settings.quantize not in ("auto", self.saved_as):
+            raise FrametalkError(
+                f"Cannot load {name} with --quantize {settings.quantize}: it is saved as {self.saved_as}."
+            )
+        quantize = self.footprint.choose(
+            name,
+            settings.quantize,
+            choices=[self.saved_as] if self.saved_as else PRECISIONS,
+            tokens=min(settings.context or USUAL_CONTEXT, self.context),
+            device=device,
+            share=1 if device.type == "cpu" else settings.gpu_share,
+        )
+        revision, version = self._checkpoint.revision, str(torch.__version__)
+        return ModelIdentity(name, revision, backend, version, devices.describe(device), quantize)
+
+    def load(
+        self, folder: Path, device: torch.device, quantize: str, dtype: torch.dtype | None = None
+    ) -> Any:
+        """The model's `spare_tensors` are those of the checkpoint that transformers has no place for."""
+        name, dtype = self._checkpoint.name, dtype or devices.precision(device)
+        quantizing = quantize != "none" and not self.saved_as
+        options = {"quantization_config": self._bitsandbytes(quantize, dtype)} if quantizing else {}
+        try:
+            with devices.advising(device, f"close other programs, or load {name} with a smaller --quantize"):
+                model, loaded = self._auto_class.from_pretrained(
+                    folder,
+                    dtype=dtype,
+                    device_map={"": device},
+                    use_safetensors=True,
+                    output_loading_info=True,
+                    **options,
+                    **self._trust,
+                )
+        except OSError as error:  # or a caller that is writing would take it for a failed write
+            raise FrametalkError(f"Cannot load {name}: {gist(error)}.") from error
+        if missing := sorted(loaded["missing_keys"]):
+            raise FrametalkError(
+                f"Cannot load {name}: it lacks {len(missing)} weights, such as {missing[0]}."
+            )
+        # transformers matches the layers to skip by pattern, and a miss would quantize the vision tower.
+        if quantizing and (wrong := sorted(set(quantized_layers(model)) ^ self.projections)):
+            raise FrametalkError(
+                f"Cannot load {name}: bitsandbytes should convert exactly the decoder's projections, and it "
+                f"differs in {len(wrong)} layers, such as {wrong[0]}."
+            )
+        for layer in quantized_layers(model).values():
+            # Its kernel for processors with AVX512-BF16 takes only whole tiles, and fails on other shapes.
+            if layer.out_features % 32 or layer.in_features % 64:
+                layer.support_avx512bf16_for_cpu = False
+        stored = stored_tensors(folder) if loaded["unexpected_keys"] else {}
+        model.spare_tensors = {
+            key: stored[key]() for key in sorted(loaded["unexpected_keys"]) if key in stored
+        }
+        return model.requires_grad_(False)
+
+    def _bitsandbytes(self, quantize: str, dtype: torch.dtype) -> Any:
+        return transformers.BitsAndBytesConfig(
+            load_in_8bit=quantize == "int8",
+            load_in_4bit=quantize == "int4",
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_compute_dtype=dtype,
+            llm_int8_skip_modules=list(self._unquantized),  # for 4 bits as well, despite its name
+        )
+
+
+def save_description(model: Any, source: Path, folder: Path) -> None:
+    """The config, processor and end tokens: all that a family needs of its checkpoint."""
+    transformers.AutoProcessor.from_pretrained(source, trust_remote_code=False).save_pretrained(folder)
+    model.config.save_pretrained(folder)
+    for settings in source.glob("generation_config.json"):
+        (folder / settings.name).write_bytes(settings.read_bytes())
+
+
+def quantized_layers(model: torch.nn.Module) -> dict[str, Any]:
+    return {name: m for name, m in model.named_modules() if type(m).__module__.startswith("bitsandbytes.")}
+
+
+def quantize_rows_alone(model: torch.nn.Module) -> None:
+    """Stop int8 layers from keeping a batch's outlier columns in 16 bits.
+
+    With those, one chat's answer would depend on the others in its step, and no graph could hold the step.
+    """
+    for layer in quantized_layers(model).values():
+        if hasattr(layer, "state"):
+            layer.state.threshold = 0.0
+
+
+def kv_shape(config: Any) -> tuple[int, int, int]:
+    """A decoder's layers, key heads, and their width."""
+    heads = config.num_attention_heads
+    width = getattr(config, "head_dim", None) or config.hidden_size // heads
+    return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width
+
+
+def _decoder_layers(model: Any) -> torch.nn.Module:
+    stacks = [m for m in model.get_decoder().modules() if isinstance(m, torch.nn.ModuleList)]
+    return max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()))
+
+
+def _saved_as(quantization: dict[str, Any] | None) -> str | None:
+    if not quantization:
+        return None
+    method = str(quantization.get("quant_method", "bitsandbytes"))
+    return ("int4" if quantization.get("load_in_4bit") else "int8") if method == "bitsandbytes" else method
+
+
+def _auto_class(config: dict[str, Any], checkpoint: Checkpoint) -> Any:
+    own_classes = config.get("auto_map", {})
+    if checkpoint.with_code:
+        for name in ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel"):
+            if name in own_classes:
+                return getattr(transformers, name)
+    model_type = str(config.get("model_type"))
+    if model_type in transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        return transformers.AutoModelForImageTextToText
+    if own_classes and not checkpoint.with_code:
+        raise FrametalkError(
+            f"Cannot run {checkpoint.name}: it brings its own code; read that, then add --trust-remote-code."
+        )
+    raise FrametalkError(
+        f"Cannot run {checkpoint.name}: its model type is {model_type}, which transformers does not know as "
+        "one that answers about images."
+    )

@@ -1,0 +1,115 @@
+"""A video described section by section. The times come from its cuts, and only the words from the model."""
+
+import math
+import threading
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline.conversation import Message, Shown, Upload
+from pipeline.events import Done, Event, Progress, Text
+from pipeline.media.scan import Shots
+from pipeline.settings import AnswerSettings
+from pipeline.strings import clock
+
+if TYPE_CHECKING:
+    from pipeline.answerers.engine import Answerer
+
+COMMAND = "/timeline"
+AS_QUESTION = "Describe the video section by section, with times."  # what later turns see in its place
+SECTION_QUESTION = "Describe this briefly."
+MOST_SECTIONS = 12
+SECTION_FRAMES = 2
+SECTION_TOKENS = 48
+
+
+@dataclass(frozen=True)
+class Section:
+    start: float
+    end: float
+    shown: Shown
+
+
+def is_command(question: str) -> bool:
+    return question.split()[:1] == [COMMAND]
+
+
+def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) -> list[Section]:
+    """Each shows the overview's frames where it has some."""
+    duration = video.info.duration or 0
+    firsts = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MOST_SECTIONS))
+    starts = [0.0, *shots.starts[firsts[1:]].tolist()]
+    found = []
+    for first, start, end in zip(firsts, starts, [*starts[1:], duration], strict=True):
+        own = [time for time in overview if start <= time < end] or shots.times[first:][
+            shots.times[first:] < end
+        ].tolist()
+        count = min(len(own), SECTION_FRAMES)
+        times = tuple(own[int((part + 0.5) * len(own) / count)] for part in range(count))
+        found.append(Section(start, end, Shown(video, times, edge=edge)))
+    return found
+
+
+def describe(
+    answerer: "Answerer",
+    parts: Sequence[Section],
+    settings: AnswerSettings,
+    stop: threading.Event,
+    started: float,
+) -> Generator[Event, None, None]:
+    """One short answer for each section, as one answer."""
+    brief = settings.model_copy(
+        update={"max_tokens": min(settings.max_tokens, SECTION_TOKENS), "stop": (". ", "\n")}
+    )
+    text, answers = "", []
+    for number, section in enumerate(parts, 1):
+        yield Progress("Describing", number, len(parts))
+        label = "\n" * bool(text) + f"{clock(section.start)}\N{EN DASH}{clock(section.end)} "
+        messages = [Message("user", SECTION_QUESTION, (section.shown,))]
+        with closing(answerer.answer(messages, brief, stop, started)) as events:
+            for event in events:
+                if isinstance(event, Text):
+                    piece, label = label + event.text, ""
+                    text += piece
+                    yield Text(piece)
+                elif isinstance(event, Done):
+                    answers.append(event)
+        if answers[-1].finish == "stopped":
+            break
+        if not label and not text.endswith((".", "!", "?")):
+            text += (ending := "…" if answers[-1].finish == "length" else ".")
+            yield Text(ending)
+    yield replace(
+        answers[0],
+        answer=text,
+        finish="stopped" if answers[-1].finish == "stopped" else "end",
+        token_ids=tuple(token for done in answers for token in done.token_ids),
+        remote_tokens=sum(done.remote_tokens for done in answers),
+        prompt_tokens=sum(done.prompt_tokens for done in answers),
+        cached_tokens=sum(done.cached_tokens for done in answers),
+        frames_encoded=sum(done.frames_encoded for done in answers),
+    )
+
+
+def _section_starts(shots: Shots, duration: float, count: int) -> list[int]:
+    """Neighbours are merged, those that lose the least first (Ward's method), until `count` are left."""
+    firsts = list(range(len(shots.starts)))
+    means = list(shots.glances.astype(np.float32))
+    seconds = np.diff(shots.starts, append=duration).clip(0.01).tolist()
+
+    def loss(i: int) -> float:
+        share = seconds[i] * seconds[i + 1] / (seconds[i] + seconds[i + 1])
+        return float(share * np.square(means[i] - means[i + 1]).mean())
+
+    losses = list(map(loss, range(len(firsts) - 1)))
+    while len(firsts) > count:
+        i = int(np.argmin(losses))
+        means[i] = np.average(means[i : i + 2], 0, seconds[i : i + 2])
+        seconds[i] += seconds[i + 1]
+        del firsts[i + 1], means[i + 1], seconds[i + 1], losses[i]
+        for near in {max(i - 1, 0), i} & set(range(len(losses))):
+            losses[near] = loss(near)
+    return firsts

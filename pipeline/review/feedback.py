@@ -1,0 +1,106 @@
+"""What a person keeps from ordinary chats: thumbs and notes on answers, and turns for a suite."""
+
+import json
+import re
+import time
+import zipfile
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import IO
+
+from pipeline.chat import checked
+from pipeline.conversation import Shown, Upload
+from pipeline.errors import FrametalkError
+from pipeline.review.asking import frames_of
+from pipeline.review.grading import words_of
+from pipeline.review.records import OWNER, Case, Result, Verdict
+from pipeline.review.review import Review
+from pipeline.review.store import personal_id
+from pipeline.services import Home
+from pipeline.store.chats import Turn
+from pipeline.strings import well_formed
+
+TITLE = "Rated chat answers"
+UNSAFE = re.compile(r"[^\w.-]+|^\.")  # in a file's name
+
+
+class Keeper:
+    """It keeps copies, so that Retry, Edit and deleting the chat lose no verdict.
+
+    `turns` are a chat's, up to the one that is meant.
+    """
+
+    def __init__(self, home: Home, owner: str) -> None:
+        self._home = home
+        self._owner = owner
+
+    def ratings(self) -> dict[int, Verdict]:
+        """By turn id."""
+        review = self._home.reviews.find(personal_id(self._owner, "chat"))
+        if review is None:
+            return {}
+        turn_ids = {case_id: int(key) for key, case_id in review.case_ids().items()}
+        return {turn_ids[key[0]]: verdict for key, verdict in review.verdicts().items() if key[0] in turn_ids}
+
+    def rate(self, turns: Sequence[Turn], verdict: Verdict) -> None:
+        """An empty verdict takes the copy away again."""
+        turn = turns[-1]
+        if turn.answer is None:
+            raise FrametalkError("There is no answer to rate.")
+        review = self._home.reviews.open(self._owner, "chat", TITLE, personal_id(self._owner, "chat"))
+        candidate_id = review.add_candidate(turn.model.name, asdict(turn.model))
+        case_id = review.case_ids().get(str(turn.id))
+        if case_id is None:
+            media = [shown for each in turns for shown in each.media]
+            case = Case(tuple(shown.upload.name for shown in media), turn.question)
+            case_id = review.add_case(str(turn.id), case, self._shared([s.upload for s in media], review))
+            media += [Shown(found.upload, found.times) for found in turn.evidence if found.times]
+            result = Result(turn, frames=frames_of(media))
+            review.add_result(case_id, candidate_id, "plain", result, words_of(turn.answer.answer))
+        if verdict.choice or verdict.note.strip() or any(verdict.tags):
+            verdict = replace(verdict, note=well_formed(verdict.note), is_blind=False, time=time.time())
+            review.set_verdict(case_id, (candidate_id,), OWNER, verdict)
+        else:
+            uploads = review.uploads(case_id).get(case_id, [])
+            review.remove_case(case_id)
+            self._home.uploads.discard(review.file_owner, uploads)
+
+    def collect(self, turns: Sequence[Turn], suite: str, question: str, expected: str) -> None:
+        """Add the question to a suite, with the files that were sent last."""
+        suite, question = " ".join(well_formed(suite).split()), checked(question, ())
+        if not suite:
+            raise FrametalkError("Give the suite a name.")
+        review = self._home.reviews.open(
+            self._owner, "suite", suite, personal_id(self._owner, "suite", suite)
+        )
+        uploads = next((turn.uploads for turn in reversed(turns) if turn.uploads), [])
+        names = (f"{upload.sha256[:8]}/{UNSAFE.sub('_', upload.name)}" for upload in uploads)
+        case = Case(tuple(names), question, expected=well_formed(expected).strip() or None)
+        review.add_case(json.dumps([case.files, question]), case, self._shared(uploads, review))
+
+    def _shared(self, uploads: Sequence[Upload], review: Review) -> list[Upload]:
+        return [self._home.uploads.share(upload, review.file_owner) for upload in uploads]
+
+
+def files_of(suite: Review) -> dict[str, Upload]:
+    uploads = suite.uploads()
+    return {
+        name: upload
+        for case_id, case in suite.cases().items()
+        for name, upload in zip(case.files, uploads.get(case_id, []), strict=False)
+    }
+
+
+def write_suite(home: Home, suite: Review, target: IO[bytes]) -> None:
+    """A zip file. Unpacked, it is a suite for `frametalk review run`."""
+    lines = [
+        {"file": case.files[0] if len(case.files) == 1 else case.files, "question": case.question}
+        | ({"answer": case.expected} if case.expected else {})
+        for case in suite.cases().values()
+    ]
+    with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
+        archive.writestr(
+            "suite.jsonl", "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+        )
+        for name, upload in files_of(suite).items():
+            archive.write(home.uploads.path(upload.sha256), name)

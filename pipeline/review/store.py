@@ -1,0 +1,66 @@
+"""Starting, finding and deleting reviews."""
+
+import hashlib
+import secrets
+import sqlite3
+import time
+
+from pipeline.review.records import ReviewKind
+from pipeline.review.review import Review
+from pipeline.store.database import Database
+from pipeline.store.uploads import NotFoundError, Uploads
+from pipeline.strings import one_line
+
+MAX_TITLE = 120
+
+
+class Reviews:
+    def __init__(self, database: Database, uploads: Uploads) -> None:
+        self._database = database
+        self._uploads = uploads
+
+    def open(
+        self, owner: str, kind: ReviewKind, title: str, review_id: str = "", checks_looking: bool = False
+    ) -> Review:
+        """A new one, unless there is one with that id. Once the looking check is on, it stays on."""
+        row = (
+            review_id or secrets.token_hex(16),
+            owner,
+            kind,
+            one_line(title)[:MAX_TITLE],
+            secrets.token_hex(16),
+        )
+        with self._database.write() as db:
+            query = """INSERT INTO reviews VALUES (?, ?, ?, ?, ?, ?, 0, ?) ON CONFLICT (id)
+                       DO UPDATE SET checks_looking = max(checks_looking, excluded.checks_looking)
+                       RETURNING *"""
+            return self._review(db.execute(query, (*row, checks_looking, time.time())).fetchall()[0])
+
+    def find(self, review_id: str) -> Review | None:
+        with self._database.read() as db:
+            row = db.execute("SELECT * FROM reviews WHERE id = ?", (review_id,)).fetchone()
+        return row and self._review(row)
+
+    def get(self, review_id: str) -> Review:
+        if review := self.find(review_id):
+            return review
+        raise NotFoundError("There is no such review.")
+
+    def owned(self, owner: str) -> list[Review]:
+        """The newest first."""
+        with self._database.read() as db:
+            query = "SELECT * FROM reviews WHERE owner = ? ORDER BY created DESC"
+            return list(map(self._review, db.execute(query, (owner,))))
+
+    def delete(self, review: Review) -> None:
+        with self._database.write() as db:
+            db.execute("DELETE FROM reviews WHERE id = ?", (review.id,))
+        self._uploads.discard(review.file_owner, self._uploads.owned(review.file_owner))
+
+    def _review(self, row: sqlite3.Row) -> Review:
+        return Review(self._database, **row)
+
+
+def personal_id(owner: str, kind: ReviewKind, title: str = "") -> str:
+    """Of a review that grows as its owner works, and is started by its first case."""
+    return hashlib.sha256(f"{owner}\n{kind}\n{title.casefold()}".encode()).hexdigest()[:32]

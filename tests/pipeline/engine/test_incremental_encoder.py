@@ -1,0 +1,120 @@
+"""Recomputing only a frame's changed patches."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoModelForImageTextToText
+
+from pipeline.engine.incremental_encoder import MOST_VIDEOS, ChangeEncoder
+from pipeline.engine.prompt import Visual
+from tests.support.events import answer
+from tests.support.files import CAT, write_video
+from tests.support.reference import Spy
+
+EDGE, SIDE = 128, 8
+
+
+class Counting:
+    def __init__(self, encoder):
+        self.patch_size, self.blank, self._update = encoder.patch_size, encoder.blank, encoder.update
+        self.changed = []
+
+    def update(self, pixels, changed, kept):
+        self.changed.append(changed.tolist())
+        return self._update(pixels, changed, kept)
+
+
+@pytest.fixture(scope="module")
+def tiny(load, tiny_checkpoint):
+    return load(tiny_checkpoint, quantize="none")
+
+
+@pytest.fixture
+def counting(tiny):
+    return Counting(tiny.vision)
+
+
+def noise(seed=0, edge=EDGE):
+    return np.random.default_rng(seed).uniform(-1, 1, (3, edge, edge)).astype(np.float32)
+
+
+def video(frames, name="clip"):
+    visuals = [None]
+    for number, pixels in enumerate(frames, 1):
+        visual = Visual(name, str(number), 4, pixels.copy, name, number, len(frames))
+        visuals.append(replace(visual, previous=visuals[-1], is_followed=number < len(frames)))
+    return visuals[1:]
+
+
+def marked(pixels, row, column):
+    pixels = pixels.copy()
+    pixels[:, 16 * row : 16 * row + 16, 16 * column : 16 * column + 16] = 1
+    return pixels
+
+
+@pytest.mark.parametrize("edge", [512, 384, 320])
+def test_with_every_patch_changed_it_is_the_whole_tower(tiny, tiny_checkpoint, edge):
+    parts = tiny.family.parts(
+        AutoModelForImageTextToText.from_pretrained(tiny_checkpoint, dtype=torch.float32)
+    )
+    with torch.no_grad():
+        expected = parts.vision(torch.from_numpy(noise(1, edge))[None])[0].numpy()
+    encoder = ChangeEncoder(tiny.vision)
+    *_, after_a_cut = map(encoder.encode, video([noise(0, edge), noise(1, edge)]))
+    for found in (after_a_cut, tiny.vision.encode([noise(1, edge)])[0]):
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_recomputing_patches_that_did_not_change_changes_nothing(tiny):
+    kept = tiny.vision.blank(SIDE**2)
+    whole = tiny.vision.update(noise(), np.arange(SIDE**2), kept)
+    np.testing.assert_allclose(tiny.vision.update(noise(), np.array([3, 17, 40]), kept), whole, atol=1e-3)
+
+
+def test_only_what_changed_is_recomputed_and_a_repeated_frame_costs_nothing(counting):
+    moved = marked(noise(), 2, 5)
+    first, second, third = map(ChangeEncoder(counting).encode, video([noise(), moved, moved + 0.01]))
+    assert counting.changed == [list(range(SIDE**2)), [2 * SIDE + 5]]
+    assert (first != second).any(1).tolist() == [False, True, False, False]
+    np.testing.assert_array_equal(second, third)
+
+
+def test_a_slow_fade_adds_up_until_it_counts(counting):
+    list(map(ChangeEncoder(counting).encode, video([noise() + 0.03 * step for step in range(5)])))
+    assert list(map(len, counting.changed)) == [SIDE**2, SIDE**2]
+
+
+def test_a_video_that_lost_its_place_is_replayed_a_frame_at_a_time_to_the_same_result(tiny):
+    frames = video([marked(noise(), step, step) for step in range(4)])
+    *_, expected = map(ChangeEncoder(tiny.vision).encode, frames)
+
+    encoder = ChangeEncoder(tiny.vision)
+    encoder.encode(frames[0])
+    encoder.encode(frames[1])
+    for other in range(MOST_VIDEOS):
+        encoder.encode(video([noise(7), noise(8)], f"other {other}")[0])
+    assert [encoder.encode(frames[3]) for _ in range(3)] == [None] * 3
+    np.testing.assert_array_equal(encoder.encode(frames[3]), expected)
+
+
+def test_a_watch_that_is_broken_off_by_a_restart_gives_the_same_answer(tiny, chat_with, tmp_path):
+    frames = [Image.open(CAT).convert("RGB").resize((256, 192)) for _ in range(4)]
+    for step, frame in enumerate(frames):
+        frame.paste("red", (40 * step, 20, 40 * step + 30, 50))
+    clip, model = (
+        write_video(tmp_path / "moving.mp4", frames, fps=1),
+        replace(tiny, decoder=Spy(tiny.decoder)),
+    )
+    expected = model.decoder.take(answer(chat_with(model), "Hi", [clip], max_tokens=1))
+
+    entries = (tmp_path / "cache" / "media").glob("*/*")
+    embeddings = sorted(entries, key=lambda path: (path.suffix == ".safetensors", path.stat().st_mtime_ns))
+    for path in [*embeddings[:-4], *embeddings[-2:]]:
+        path.unlink()
+    restarted = chat_with(replace(model, changes=ChangeEncoder(tiny.vision)))
+    done = answer(restarted, "Hi", [clip], "again", max_tokens=1)
+    assert done.frames_encoded == 2
+    np.testing.assert_array_equal(model.decoder.take(done), expected)

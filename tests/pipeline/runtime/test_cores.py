@@ -1,0 +1,24 @@
+import json
+import os
+import subprocess
+import sys
+
+CODE = """
+import sys, torch
+from pipeline import Settings
+from pipeline.models.loading import load_model
+from pipeline.store.caches import open_caches
+
+settings = Settings(model=sys.argv[1], cache=sys.argv[2], quantize="none")
+model = load_model(settings, open_caches(settings)[0], lambda progress: None)
+graphs = [part._request.get_compiled_model() for part in (model.vision, model.decoder)]
+print([torch.get_num_threads(), *(graph.get_property("INFERENCE_NUM_THREADS") for graph in graphs)])
+"""
+
+
+def test_every_library_keeps_to_the_cores_that_are_allowed(load, tiny_checkpoint, converted):
+    load(tiny_checkpoint, quantize="none")
+    # joblib counts this as it does a container's quota, which a test cannot set.
+    limited = {**os.environ, "LOKY_MAX_CPU_COUNT": "1"}
+    output = subprocess.check_output([sys.executable, "-c", CODE, tiny_checkpoint, converted], env=limited)
+    assert json.loads(output) == [1, 1, 1]

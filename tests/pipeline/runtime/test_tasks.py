@@ -1,0 +1,70 @@
+import threading
+import time
+
+import pytest
+
+from pipeline import AnswerSettings, Chat, Progress, Text
+from pipeline.evidence import helper_models as helpers
+from pipeline.runtime import tasks as background
+from pipeline.runtime.tasks import Task, Tasks
+from tests.support.events import wait_until
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Tasks that note each piece of their work, and go on until they are stopped."""
+    tasks = Tasks()
+
+    def start(key, pieces):
+        def work(task):
+            while True:
+                pieces.append(key)
+                time.sleep(0.002)
+                pieces.append(key)
+                task.pause()
+
+        return tasks.start(key, Task(tmp_path, Progress("Working"), None), work)
+
+    yield start
+    tasks.close()
+    wait_until(lambda: not any(thread.name == "frametalk-task" for thread in threading.enumerate()))
+
+
+def test_tasks_take_turns_and_none_is_started_twice(start, monkeypatch):
+    monkeypatch.setattr(background, "TURN_SECONDS", 0.01)
+    pieces = []
+    assert start("a", pieces) is start("a", pieces)
+    start("b", pieces)
+    wait_until(lambda: "aabb" in "".join(pieces) and "bbaa" in "".join(pieces))
+    assert pieces[:-2:2][: len(pieces[1:-2:2])] == pieces[1:-2:2] != []  # no piece began inside another
+
+
+def test_tasks_stand_still_during_an_answer(start, chat_with, parrot):
+    parrot.decoder.seconds_a_step = 0.01
+    chat, pieces = chat_with(parrot), []
+    start("a", pieces)
+    wait_until(lambda: pieces)
+    events = chat.ask("ramble", chat_id="chat", settings=AnswerSettings(max_tokens=5000))
+    counts = [len(pieces) for _ in zip(range(40), (e for e in events if isinstance(e, Text)), strict=False)]
+    events.close()
+    assert counts[-1] - counts[0] <= 2
+    wait_until(lambda: len(pieces) > counts[-1] + 10)
+
+
+def test_whisper_is_not_built_while_the_chats_model_is(parrot, tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
+    (tmp_path / "model.safetensors").touch()
+    order = []
+    listener = threading.Thread(target=helpers.load_helper, args=(str(tmp_path), "whisper"))
+
+    def load_model(*arguments):
+        listener.start()
+        listener.join(0.5)
+        order.append("model")
+        return parrot
+
+    monkeypatch.setattr("pipeline.models.loading.load_model", load_model)
+    monkeypatch.setattr(helpers, "_build", lambda *arguments: order.append("whisper"))
+    Chat().load()
+    listener.join()
+    assert order == ["model", "whisper"]

@@ -1,0 +1,69 @@
+"""Who a password, a key or a session stands for."""
+
+import hashlib
+import hmac
+import secrets
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from pipeline import FrametalkError
+from pipeline.errors import writing
+from ui.server.policy import Policy
+
+SESSION_SECONDS = 30 * 24 * 3600
+
+
+class Accounts:
+    def __init__(self, policy: Policy, home: Path) -> None:
+        self.passwords = dict(entry.partition(":")[::2] for entry in policy.auth)
+        if not all([*self.passwords, *self.passwords.values()]) or len(self.passwords) < len(policy.auth):
+            raise FrametalkError("--auth is NAME:PASSWORD, with each name once.")
+        if not all(
+            key.isascii() and key.isprintable() and key == key.strip() != "" for key in policy.api_key
+        ):
+            raise FrametalkError("An --api-key is printable ASCII, with no space around it.")
+        self._keys = set(map(_digest, policy.api_key))
+        self._secret = _secret(home / "session-secret") if self.passwords else b""
+
+    def key_owner(self, authorization: str) -> str | None:
+        """Looked up by hash, so that the time taken tells nothing about a key."""
+        scheme, _, key = authorization.partition(" ")
+        digest = _digest(key.strip())
+        return f"key {digest}" if scheme.lower() == "bearer" and digest in self._keys else None
+
+    def sign_in(self, name: str, password: str) -> str | None:
+        """A session. It outlives a restart, but not a change of password."""
+        is_right = hmac.compare_digest(_digest(password), _digest(self.passwords.get(name, "")))
+        return (
+            self._session(name, str(int(time.time()) + SESSION_SECONDS))
+            if is_right and name in self.passwords
+            else None
+        )
+
+    def user_of(self, session: str) -> str | None:
+        with suppress(ValueError, KeyError):
+            encoded, expires, _ = session.split(".")
+            name = bytes.fromhex(encoded).decode()
+            if (
+                hmac.compare_digest(_digest(session), _digest(self._session(name, expires)))
+                and int(expires) > time.time()
+            ):
+                return name
+        return None
+
+    def _session(self, name: str, expires: str) -> str:
+        signed = repr((name, self.passwords[name], expires)).encode()
+        return f"{name.encode().hex()}.{expires}.{hmac.digest(self._secret, signed, 'sha256').hex()}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _secret(path: Path) -> bytes:
+    with writing("the secret for sessions"):
+        path.touch(mode=0o600)
+        if not path.stat().st_size:
+            path.write_bytes(secrets.token_bytes(32))
+        return path.read_bytes()

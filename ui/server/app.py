@@ -1,0 +1,90 @@
+"""What every Frametalk server has: its guard, its errors as sentences, its assets, and a thread."""
+
+import ipaddress
+import socket
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Self
+
+import uvicorn
+from anyio import to_thread
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from assets import ASSETS
+from pipeline import Chat, FrametalkError
+from ui.server.accounts import Accounts
+from ui.server.auth import Guard
+from ui.server.errors import explained, refusal, refusal_for
+from ui.server.limits import Limits
+from ui.server.login import login_routes
+from ui.server.policy import Policy
+
+
+def is_local(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def guarded_app(chat: Chat, policy: Policy, listener: socket.socket) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # A slow upload holds a thread. With one for each, those can never be all that there are.
+        to_thread.current_default_thread_limiter().total_tokens += policy.queue
+        yield
+
+    app, accounts = (
+        FastAPI(title="Frametalk", version="1", openapi_url=None, lifespan=lifespan),
+        Accounts(policy, chat.settings.home),
+    )
+    app.add_middleware(Limits, policy, chat.home.uploads)
+    app.add_middleware(Guard, policy, accounts, is_local(listener))  # the last is the outermost
+    app.mount("/page/assets", StaticFiles(directory=ASSETS))
+    if policy.needs_credentials or policy.guests:
+        app.include_router(login_routes(accounts, policy))
+
+    @app.exception_handler(FrametalkError)
+    async def refuse(request: Request, error: FrametalkError) -> Response:
+        return refusal_for(request.scope["path"], error)
+
+    @app.exception_handler(HTTPException)
+    async def refuse_with_status(request: Request, error: HTTPException) -> Response:
+        return refusal(request.scope["path"], error.status_code, error.detail)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_field(request: Request, error: RequestValidationError) -> Response:
+        return refusal(request.scope["path"], 400, *explained(error.errors()))
+
+    return app
+
+
+class Server:
+    """Serves from a thread of its own for as long as the `with` block lasts, and then calls `close`."""
+
+    def __init__(self, app: FastAPI, listener: socket.socket, close: Callable[[], None]) -> None:
+        self._close = close
+        self._server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                raise FrametalkError("The web server could not start.")
+            time.sleep(0.02)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close()
+        self._server.should_exit = True
+        # An open page never ends its heartbeat, and uvicorn would wait for it.
+        for connection in list(self._server.server_state.connections):
+            connection.loop.call_soon_threadsafe(connection.transport.abort)
+        self._thread.join(timeout=5)
+
+    def wait(self) -> None:
+        while self._thread.is_alive():
+            time.sleep(0.2)  # unlike join, Ctrl-C interrupts this on every platform

@@ -1,0 +1,62 @@
+"""An error as a response: in OpenAI's shape for programs, and as one sentence for the pages."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from starlette.responses import JSONResponse
+
+from pipeline import FrametalkError
+from pipeline.errors import ContextError, TooLargeError, UpstreamError
+from pipeline.store.uploads import NotFoundError
+from pipeline.strings import well_formed
+
+API_PATHS = ("/v1/", "/predict", "/metrics", "/openapi.json")
+RETRY_SECONDS = 5
+STATUSES = {NotFoundError: 404, TooLargeError: 413, UpstreamError: 502}
+TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def is_api(path: str) -> bool:
+    return path.startswith(API_PATHS)
+
+
+def refusal(
+    path: str, status: int, message: str, param: str | None = None, code: str | None = None
+) -> JSONResponse:
+    message = well_formed(message)
+    headers = {"Retry-After": str(RETRY_SECONDS)} if status in (429, 503) else {}
+    headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    return JSONResponse(
+        api_error(status, message, param, code) if is_api(path) else {"error": message}, status, headers
+    )
+
+
+def refusal_for(path: str, error: FrametalkError) -> JSONResponse:
+    code = "context_length_exceeded" if isinstance(error, ContextError) else None
+    return refusal(path, STATUSES.get(type(error), 400), str(error), code=code)
+
+
+def explained(problems: Sequence[Any]) -> tuple[str, str | None]:
+    """A sentence and the field's name, from pydantic's. Of a union's, the one that got furthest is meant."""
+    problem = max(problems, key=lambda problem: len(problem["loc"]))
+    steps = list(problem["loc"][1:])
+    if problem["type"] == "json_invalid" or not steps:
+        return "The body must be a JSON object, sent as application/json.", None
+    # pydantic's path also names the branch that it took of each union: a type, or a part's tag.
+    tags = {index + 2 for index, step in enumerate(steps) if step == "content"}
+    steps = [
+        step for step in steps if not re.search(r"[\[(]|^(Url|str|constrained-str)$", str(step))
+    ] or steps
+    name = "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for i, s in enumerate(steps) if i not in tags)
+    name = well_formed(name.removeprefix("."))[:200]
+    if problem["type"] == "extra_forbidden":
+        return f"{name} is not supported.", name
+    return f"{name} is not accepted: {well_formed(problem['msg'])[:300]}.", name
+
+
+def api_error(
+    status: int, message: str, param: str | None = None, code: str | None = None
+) -> dict[str, object]:
+    kind = TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+    return {"error": {"message": message, "type": kind, "param": param, "code": code}}

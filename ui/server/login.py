@@ -1,0 +1,53 @@
+"""Signing in and out."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+
+from pipeline.review.report import TEMPLATES
+from ui.server.accounts import SESSION_SECONDS, Accounts
+from ui.server.cookies import cookie
+from ui.server.policy import Policy
+
+SESSION_COOKIE = "frametalk-session"
+MOST_FAILURES = 10  # a minute, from one address
+Text = Annotated[str, Form()]
+
+
+def login_routes(accounts: Accounts, policy: Policy) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+    failures: list[tuple[float, str]] = []
+
+    def form(problem: str = "", status: int = 200) -> Response:
+        html = TEMPLATES.get_template("templates/login.html").render(
+            problem=problem, is_open=accounts.passwords, has_guests=policy.guests
+        )
+        return HTMLResponse(html, status, {"Retry-After": "60"} if status == 429 else None)
+
+    def redirect(request: Request, to: str, session: str, seconds: int) -> Response:
+        header = cookie(request, SESSION_COOKIE, session, seconds, policy.embedded)
+        return RedirectResponse(to, 303, {"Set-Cookie": header})
+
+    @router.get("/login")
+    async def login_page() -> Response:
+        return form()
+
+    @router.post("/login")
+    async def sign_in(request: Request, name: Text = "", password: Text = "", then: str = "") -> Response:
+        address = request.client.host if request.client else ""
+        failures[:] = [failure for failure in failures if failure[0] > time.monotonic() - 60]
+        if sum(source == address for _, source in failures) >= MOST_FAILURES:
+            return form("Too many tries; wait a minute.", 429)
+        if (session := accounts.sign_in(name.strip(), password)) is None:
+            failures.append((time.monotonic(), address))
+            return form("That name and password do not match.", 401)
+        # Relative, so never to another site.
+        return redirect(request, f"./{then.lstrip('/')}", session, SESSION_SECONDS)
+
+    @router.post("/logout")
+    async def sign_out(request: Request) -> Response:
+        return redirect(request, "login", "", 0)
+
+    return router
