@@ -18,6 +18,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks.speed $(VIDEO) $(ARGS)

@@ -9,14 +9,15 @@ import random
 import re
 import tempfile
 import threading
-import time
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.generated import COLOURS, WORDS, Event, eventful_video
 from pipeline import AnswerSettings, Chat, Done, Settings, Showing
+from pipeline.answerers.base import AnswerRequest
 from pipeline.conversation import Message, Shown
+from pipeline.evidence.source import SourceName
 from pipeline.media import open_media
 from pipeline.media.sampling import choose_times
 
@@ -54,13 +55,13 @@ def run_video(chat: Chat, path: Path, asked: list[Event]) -> tuple[list[Outcome]
 
     with closing(open_media(path, path.name)) as source:
         even = choose_times(source, 0, source.info.duration or 0, most, None)
-    theirs = []
+    theirs, runner = [], chat.runner()
     for event in asked:
         messages = [Message("user", event.question, (Shown(upload, tuple(even)),))]
-        *_, done = chat.answerer().answer(messages, BRIEF, threading.Event(), time.perf_counter())
+        *_, done = runner.answerer.answer(AnswerRequest(messages, BRIEF), threading.Event())
         assert isinstance(done, Done)
         theirs.append(Outcome(event, _among(event, even), done.answer))
-    indexed = len(chat.videos.indexes.get(upload).result.times)
+    indexed = len(runner.catalog.sources[SourceName.INDEX].track(upload).task.result.times)
     print(f"\n{path.name}: {indexed} frames indexed, up to {most} shown")
     for one, other in zip(ours, theirs, strict=True):
         found = "shown " if one.was_shown else "MISSED"

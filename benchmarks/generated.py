@@ -125,13 +125,13 @@ def _frames(random: np.random.Generator, seconds: int, events: Sequence[Event]) 
         event: (_card(event), int(random.integers(width - CARD)), int(random.integers(height - CARD)))
         for event in events
     }
-    begun = ends = 0.0
+    forced_tokens = ends = 0.0
     for time in np.arange(seconds * FPS) / FPS:
         if time >= ends:
-            begun, ends = time, time + random.uniform(15, 60)
+            forced_tokens, ends = time, time + random.uniform(15, 60)
             slide = np.asarray(backdrop(random, (width + 200, height)))
             pan = 200 * (random.random() < 1 / 3)
-        left = int(pan * (time - begun) / (ends - begun))
+        left = int(pan * (time - forced_tokens) / (ends - forced_tokens))
         frame = slide[:, left : left + width].copy()
         x, y = int((width - 12) * (1 + np.sin(time / 3)) / 2), int((height - 12) * (1 + np.cos(time / 5)) / 2)
         frame[y : y + 12, x : x + 12] = 255

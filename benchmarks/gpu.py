@@ -21,13 +21,13 @@ from benchmarks.timing import TokenClock, in_new_process, spread
 from pipeline import AnswerSettings, Done, Event, FrametalkError
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.footprint import PRECISIONS
+from pipeline.backends.torch.layers import quantize_rows_alone
+from pipeline.backends.torch.runtime import start_backend
 from pipeline.engine.answer import Answer
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.engine.prompt import Segment
 from pipeline.families.smolvlm import SmolVLM
-from pipeline.models.loaders.torch import start
-from pipeline.models.weights import quantize_rows_alone
 
 SHORT_VIDEO, LONG_VIDEO = 8, 32  # frames
 QUESTION_TOKENS = 20
@@ -51,8 +51,8 @@ class Figures:
 
 
 def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) -> Figures:
-    model, blueprint = random_model.load(folder, device, quantize)
-    vision, decoder = start(SmolVLM.parts(model), device, POOL_TOKENS)
+    model, loader = random_model.load(folder, device, quantize)
+    vision, decoder = start_backend(SmolVLM.parts(model), device, POOL_TOKENS)
     engine, figures = Engine(decoder), Figures()
 
     def ask(prompts: Sequence[Sequence[Segment]], tokens: int) -> list[Done]:
@@ -61,7 +61,7 @@ def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) 
             Answer(
                 AnswerSettings(),
                 max_tokens=tokens,
-                spell=str,
+                detokenizer=str,
                 end_tokens=(),
                 emit=events.append,
                 stop=threading.Event(),
@@ -95,7 +95,7 @@ def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) 
         figures.together_per_s.append(tokens / (time.perf_counter() - started))
 
     dtype = devices.precision(device)
-    read = blueprint.footprint.projection_bytes(quantize, dtype) + model.lm_head.weight.nbytes
+    read = loader.footprint.projection_bytes(quantize, dtype) + model.lm_head.weight.nbytes
     figures.limit_per_s, figures.graphs = _bandwidth(device) / read, decoder.uses_graphs
     return figures
 

@@ -33,7 +33,7 @@ WORDS = (
 EXAMPLES = ("three-scenes.mp4", "cat.jpg", "coffee.jpg")
 HANGING_SECONDS = 300
 HANG_UP_SHARE = 0.25
-MOST_GROWTH = 0.05  # from the third quarter to the last
+MAX_GROWTH = 0.05  # from the third quarter to the last
 
 Json = dict[str, Any]
 
@@ -140,7 +140,7 @@ def main() -> None:
         f"prompt tokens from a cache: {counts['cache_hit_tokens_total'] / counts['prompt_tokens_total']:.0%}"
     )
     print(f"memory by quarter, MB: {', '.join(f'{size:.0f}' for size in quarters)}")
-    is_growing = quarters[3] > quarters[2] * (1 + MOST_GROWTH)
+    is_growing = quarters[3] > quarters[2] * (1 + MAX_GROWTH)
     sys.exit(bool(outcomes["crossed"] or outcomes["failed"] or outcomes["hanging"] or left or is_growing))
 
 

@@ -17,8 +17,8 @@ from pipeline import Settings
 from pipeline.media import probe
 from pipeline.settings import DEFAULT_MODEL, Detail, Quantize
 
-MOST_LOST = 0.03
-MOST_DIVERGENCE = 0.15  # nats a token
+MAX_LOST = 0.03
+MAX_DIVERGENCE = 0.15  # nats a token
 
 
 def divergence(reference: Score, score: Score) -> np.ndarray:
@@ -74,8 +74,8 @@ def main() -> None:
     for kind, pairs in by_kind.items():
         report(f"{kind.capitalize()}s", pairs)
     lost, moved = report("All", [pair for pairs in by_kind.values() for pair in pairs])
-    if lost > MOST_LOST or moved > MOST_DIVERGENCE:
-        sys.exit(f"Failed: at most {MOST_LOST:.0%} may be lost, with a divergence of {MOST_DIVERGENCE}.")
+    if lost > MAX_LOST or moved > MAX_DIVERGENCE:
+        sys.exit(f"Failed: at most {MAX_LOST:.0%} may be lost, with a divergence of {MAX_DIVERGENCE}.")
     print("\nPassed.")
 
 

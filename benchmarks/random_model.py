@@ -9,9 +9,9 @@ import torch
 import transformers
 
 from pipeline.engine.contracts import VisionEncoder
-from pipeline.engine.prompt import Prompt, Segment, Visual
+from pipeline.engine.prompt import Prompt, Segment, VisualSpan
 from pipeline.models.checkpoint import Checkpoint
-from pipeline.models.weights import Blueprint
+from pipeline.models.weights import WeightLoader
 
 IMAGE_TOKEN = 5
 FRAME_TOKENS = 81  # 27 x 27 patches, merged 3 x 3
@@ -57,10 +57,10 @@ def save(folder: Path, size: str, device: torch.device, sliding_window: int | No
     return folder
 
 
-def load(folder: Path, device: torch.device, quantize: str) -> tuple[Any, Blueprint]:
+def load(folder: Path, device: torch.device, quantize: str) -> tuple[Any, WeightLoader]:
     """As Frametalk loads any checkpoint."""
-    blueprint = Blueprint(Checkpoint(str(folder), "random", is_local=True))
-    return blueprint.load(folder, device, quantize), blueprint
+    loader = WeightLoader(Checkpoint(str(folder), "random", is_local=True))
+    return loader.load(folder, device, quantize), loader
 
 
 def video(config: Any, frames: int, seed: int) -> list[Segment]:
@@ -70,7 +70,9 @@ def video(config: Any, frames: int, seed: int) -> list[Segment]:
     segments: list[Segment] = []
     for index, frame in enumerate(pixels):
         segments.append(words(8, index))
-        segments.append(Visual(str(seed), str(index), FRAME_TOKENS, frame.view, "video", index + 1, frames))
+        segments.append(
+            VisualSpan(str(seed), str(index), FRAME_TOKENS, frame.view, "video", index + 1, frames)
+        )
     return segments
 
 
@@ -84,8 +86,10 @@ def as_prompt(segments: Sequence[Segment]) -> Prompt:
 
 def as_inputs(segments: Sequence[Segment]) -> Any:
     """The same prompt as a processor would return it."""
-    tokens = [token for s in segments for token in ([IMAGE_TOKEN] * len(s) if isinstance(s, Visual) else s)]
-    pixels = np.stack([segment.pixels() for segment in segments if isinstance(segment, Visual)])
+    tokens = [
+        token for s in segments for token in ([IMAGE_TOKEN] * len(s) if isinstance(s, VisualSpan) else s)
+    ]
+    pixels = np.stack([segment.pixels() for segment in segments if isinstance(segment, VisualSpan)])
     return transformers.BatchFeature(
         {"input_ids": torch.tensor([tokens]), "pixel_values": torch.from_numpy(pixels)[None]}
     )
@@ -98,8 +102,8 @@ class Uncached:
         self.batch_size = encoder.batch_size
         self._encoder = encoder
 
-    def cached(self, visual: Visual) -> None:
+    def cached(self, visual: VisualSpan) -> None:
         return None
 
-    def encode(self, visuals: Sequence[Visual]) -> Sequence[np.ndarray]:
+    def encode(self, visuals: Sequence[VisualSpan]) -> Sequence[np.ndarray]:
         return self._encoder.encode([visual.pixels() for visual in visuals])

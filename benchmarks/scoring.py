@@ -15,21 +15,21 @@ import safetensors.numpy
 from pipeline import AnswerSettings, Settings
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.engine.answer import Answer
-from pipeline.engine.detokenizer import speller
-from pipeline.engine.encoder_cache import CachedFeatures, DiskEmbeddings
+from pipeline.engine.disk_caches import DiskEncoderCache
+from pipeline.engine.encoder_cache import CachingEmbedder
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.events import Finish
-from pipeline.evidence.frames import FrameChooser
+from pipeline.evidence.frames import FrameSelector
 from pipeline.media import probe
 from pipeline.models.loading import load_model
 from pipeline.models.model import Model
 from pipeline.planning.budget import Budget
 from pipeline.review.grading import as_asked
 from pipeline.review.records import Case
-from pipeline.runtime.tasks import Tasks
+from pipeline.runtime.tasks import TaskQueue
 from pipeline.store.caches import open_caches
-from pipeline.store.pictures import PictureReader, Pictures
+from pipeline.store.pictures import PictureReader, PictureStore
 
 DESCRIPTION_TOKENS = 64
 
@@ -70,9 +70,10 @@ class Scorer:
         assert isinstance(model, Model), "only a model with an adapter can be scored"
         self.tokenizer = model.family.tokenizer
         self._model, self._engine = model, Engine(model.decoder)
+        self._detail = settings.detail
         self._paths: dict[str, Path] = {}
-        self._pictures = Pictures(self._paths.__getitem__, self._cache)
-        self._chooser = FrameChooser(settings, self._pictures, self._cache, Tasks())
+        self._pictures = PictureStore(self._paths.__getitem__, self._cache)
+        self._chooser = FrameSelector(settings, self._pictures, self._cache, TaskQueue())
 
     def reference(self, path: Path, questions: Sequence[Question]) -> Score:
         """Kept in the media cache, since it takes most of the time."""
@@ -106,7 +107,7 @@ class Scorer:
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         self._paths[sha256] = path
-        (shown,), _ = Budget(self._model.family, self._model.context).plan(
+        (shown,), _ = Budget(self._model.family, self._model.context, self._detail).plan(
             [Upload("", sha256, path.name, probe(path, path.name))],
             self._chooser.count,
             lambda upload, count: self._chooser.overview(upload, count, threading.Event(), lambda _: None),
@@ -124,7 +125,7 @@ class Scorer:
         answer = _Recorded(model, tokens, start)
         with closing(PictureReader(self._pictures)) as read:
             prompt = model.family.layout([Message("user", text, (shown,))], read)
-            features = CachedFeatures(model, DiskEmbeddings(self._cache, model.key, print))
+            features = CachingEmbedder(model, DiskEncoderCache(self._cache, model.key, print))
             self._engine.submit(Job(prompt, features, answer))
             while self._engine.has_work:
                 self._engine.step()
@@ -140,7 +141,7 @@ class _Recorded(Answer):
         super().__init__(
             AnswerSettings(),
             max_tokens=tokens,
-            spell=speller(model.family.tokenizer.backend),
+            detokenizer=model.family.detokenizer(),
             end_tokens=model.family.end_tokens,
             emit=lambda event: None,
             stop=threading.Event(),

@@ -2,8 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from pipeline.conversation import Evidence, ModelIdentity, Shown, Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Done, Event, Notice, Progress, Showing, Text
+from pipeline.events import Done, Event, Notice, Progress, Showing, Text, Turn
 from pipeline.settings import AnswerSettings, Settings
 
 if TYPE_CHECKING:
@@ -14,12 +15,17 @@ __all__ = [
     "Chat",
     "Done",
     "Event",
+    "Evidence",
     "FrametalkError",
+    "ModelIdentity",
     "Notice",
     "Progress",
     "Settings",
     "Showing",
+    "Shown",
     "Text",
+    "Turn",
+    "Upload",
 ]
 
 

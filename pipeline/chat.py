@@ -1,35 +1,23 @@
-"""The one object that every way in calls."""
+"""`Chat` answers questions and saves them. The page, the command line and Python programs all call it."""
 
 import secrets
 import threading
 import time
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from itertools import chain
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from pipeline.conversation import ModelIdentity, Upload
-from pipeline.errors import FrametalkError
-from pipeline.events import Done, Event, Notice, Progress, Report, Text
-from pipeline.evidence.catalog import Videos
+from pipeline.errors import FrametalkError, NotFoundError
+from pipeline.events import Event, ProgressCallback, Turn
 from pipeline.history import History
 from pipeline.media.region import MarkedFile
-from pipeline.planning import timeline
-from pipeline.planning.planner import Earlier, Planner
-from pipeline.planning.retrieval import Awaited
-from pipeline.services import Home
-from pipeline.settings import MAX_TEXT_CHARACTERS, AnswerSettings, Settings
-from pipeline.store.chats import Turn
-from pipeline.store.uploads import NotFoundError
-from pipeline.strings import well_formed
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
-
-LOCAL_OWNER = "local"
-MAX_FILES = 32  # in one message
+from pipeline.models.fingerprint import describe_settings
+from pipeline.owner import LOCAL_OWNER, Owner
+from pipeline.planning.planner import Conversation
+from pipeline.services import Services
+from pipeline.settings import AnswerSettings, Settings
+from pipeline.turn import TurnRequest, TurnRunner, check_file_count, clean_question
 
 
 class Chat:
@@ -42,41 +30,38 @@ class Chat:
     ...         print(event.text, end="")
     """
 
-    def __init__(self, settings: Settings | None = None) -> None:
+    def __init__(self, settings: Settings | None = None, *, services: Services | None = None) -> None:
+        """`services` is private. Frametalk's commands pass it to share their stores, tasks and models."""
         self.settings = settings or Settings()
-        self.home = home = Home(self.settings)
-        self._chats, self._uploads, self._pictures = home.chats, home.uploads, home.pictures
-        self.videos = Videos(self.settings, home.pictures, home.media_cache)
-        self._answerer: Answerer | None = None
-        self._loading = threading.Lock()
-        self._answering: dict[tuple[str, str], object] = {}  # by owner and chat id
+        self._services = services or Services(self.settings)
+        self._catalog = self._services.evidence(self.settings)
+        self._model = self._services.models.pin(self.settings)
+        self._described_settings = describe_settings(self.settings)
+        self._answering: dict[tuple[Owner, str], object] = {}  # by owner and chat id
 
     @property
     def model(self) -> ModelIdentity | None:
-        """None until the model is loaded."""
-        return self._answerer.identity if self._answerer else None
+        """The loaded model, or None until it is loaded."""
+        return answerer.identity if (answerer := self._model.answerer) else None
 
-    def load(self, on_progress: Report = lambda progress: None) -> None:
+    def load(self, on_progress: ProgressCallback = lambda progress: None) -> None:
         """Load the model now, instead of at the first question. A first start may also convert it."""
-        with self._loading:
-            if self._answerer is None:
-                on_progress(Progress("Starting"))
-                self._answerer = self.home.load(self.settings, on_progress)
+        self._model.load(on_progress)
 
     @staticmethod
     def new_id() -> str:
         """An id for a new chat, which is saved with its first question."""
         return secrets.token_hex(8)
 
-    def history(self, owner: str = LOCAL_OWNER) -> History:
-        return History(owner, self._chats, self._uploads, self._pictures, self.settings.fps)
+    def history(self, owner: str | Owner = LOCAL_OWNER) -> History:
+        return History(self._services, Owner.of(owner))
 
     def close(self) -> None:
         """Stop the background work on videos. What it has done is cached, and it resumes at the next need."""
-        self.videos.tasks.close()
+        self._services.close()
 
-    def is_answering(self, chat_id: str, *, owner: str = LOCAL_OWNER) -> bool:
-        return (owner, chat_id) in self._answering
+    def is_answering(self, chat_id: str, *, owner: str | Owner = LOCAL_OWNER) -> bool:
+        return (Owner.of(owner), chat_id) in self._answering
 
     def watch(
         self,
@@ -84,22 +69,14 @@ class Chat:
         *,
         chat_id: str,
         settings: AnswerSettings | None = None,
-        owner: str = LOCAL_OWNER,
+        owner: str | Owner = LOCAL_OWNER,
         stop: threading.Event | None = None,
-        on_progress: Report = lambda progress: None,
+        on_progress: ProgressCallback = lambda progress: None,
     ) -> Generator[Event, None, None]:
         """Encode and prefill attached files ahead of their question, so that `ask` finds them cached."""
-        answerer = self.answerer()
-        stop, system = stop or threading.Event(), (settings or AnswerSettings()).system
-        earlier = Earlier.of(self._chats.turns(owner, chat_id), system)
-        planner = Planner(self.videos, answerer.budget, earlier, self._own(uploads, owner), stop, on_progress)
-        plan = planner.without_question()
-        yield plan.showing()
-        yield from map(Notice, plan.notices)
-        planner.start_background_work()
-        if plan.messages[-1].media:
-            with closing(answerer.prefill(plan.messages, stop)) as events:
-                yield from (event for event in events if not isinstance(event, Done))
+        runner = self.runner()
+        request = self._request("", uploads, self.history(owner).turns(chat_id), settings, owner)
+        yield from runner.prefill(request, stop or threading.Event(), on_progress)
 
     def ask(
         self,
@@ -109,10 +86,10 @@ class Chat:
         chat_id: str,
         settings: AnswerSettings | None = None,
         replacing: int | None = None,
-        owner: str = LOCAL_OWNER,
+        owner: str | Owner = LOCAL_OWNER,
         stop: threading.Event | None = None,
-        wait_for: Collection[Awaited] = (),
-        on_progress: Report = lambda progress: None,
+        wait_for: Collection[str] = (),
+        on_progress: ProgressCallback = lambda progress: None,
     ) -> Generator[Event, None, None]:
         """Add a turn to a chat and stream its answer, which ends with `Done`.
 
@@ -121,79 +98,68 @@ class Chat:
         A `FrametalkError` before `Showing` means that the chat is unchanged.
         `wait_for` may hold "speech" and "index". `on_progress` hears of the work that comes before `Showing`.
         """
-        answerer = self.answerer()
+        runner = self.runner()
         started, stop = time.perf_counter(), stop or threading.Event()
-        question, settings = checked(question, files), (settings or AnswerSettings()).with_seed()
-        history = self.history(owner)
+        question, owner = clean_question(question, files), Owner.of(owner)
+        history, chats = self.history(owner), self._services.chats
         with self._one_at_a_time(owner, chat_id):
             earlier, replaced = _split(history.turns(chat_id), replacing)
-            candidates = [upload for turn in replaced for upload in turn.uploads]  # for removal, if unused
+            maybe_unused = [upload for turn in replaced for upload in turn.uploads]
             try:
                 uploads = []
                 for file in files:
                     if not isinstance(file, Upload):
-                        candidates.append(file := history.attach(file))
+                        maybe_unused.append(file := history.attach(file))
                     uploads.append(file)
-                own = self._own(uploads, owner)
-                planner = Planner(
-                    self.videos, answerer.budget, Earlier.of(earlier, settings.system), own, stop, on_progress
-                )
-                plan = planner.with_question(question, wait_for)
-                record = {
-                    **settings.model_dump(),
-                    "detail": self.settings.detail,
-                    "context": answerer.budget.context,
-                    **self.settings.model_dump(include={"chat_template"}, exclude_none=True),
-                }
-                turn_id = self._chats.add_turn(
-                    owner, chat_id, question, plan.media, plan.evidence, answerer.identity, record, replacing
+                request = self._request(question, uploads, earlier, settings, owner, wait_for)
+                turn = runner.plan(request, stop, on_progress)
+                turn_id = chats.add_turn(
+                    owner,
+                    chat_id,
+                    question,
+                    turn.plan.media,
+                    turn.plan.evidence,
+                    runner.answerer.identity,
+                    turn.recorded_settings,
+                    replacing,
                 )
             finally:
-                history.detach(candidates)
+                history.detach(maybe_unused)
 
-            opening: list[Event] = [plan.showing(turn_id), *map(Notice, plan.notices)]
-            if plan.sections:
-                events = timeline.describe(answerer, plan.sections, settings, stop, started)
-            else:
-                events = answerer.answer(plan.messages, settings, stop, started)
-            with closing(events):
-                done = yield from self._saving(turn_id, chain(opening, events))
-        yield done
+            try:
+                yield turn.plan.showing(turn_id)
+                yield from turn.stream(started)
+            finally:
+                chats.add_answer(turn_id, turn.done)
+        yield turn.done
 
-    def _saving(self, turn_id: int, events: Iterator[Event]) -> Generator[Event, None, Done]:
-        """Pass the events on, all but `Done`, and save the answer however it ends."""
-        done = Done(answer="", finish="stopped")
-        notices: list[str] = []
-        try:
-            for event in events:
-                match event:
-                    case Done():
-                        done = event
-                        continue
-                    case Text():
-                        done = replace(done, answer=done.answer + event.text)
-                    case Notice():
-                        notices.append(event.text)
-                yield event
-        except FrametalkError as error:
-            notices.append(str(error))
-            raise
-        finally:
-            done = replace(done, notices=tuple(notices))
-            self._chats.add_answer(turn_id, done)
-        return done
+    def runner(self) -> TurnRunner:
+        """Load the model if needed. This is private: the API uses it for turns that are not saved."""
+        return TurnRunner(self._model.load(), self._catalog, self._described_settings)
 
-    def answerer(self) -> "Answerer":
-        self.load()
-        assert self._answerer
-        return self._answerer
-
-    def _own(self, uploads: Sequence[Upload], owner: str) -> list[Upload]:
-        check_count(uploads)
-        return [self._uploads.get(owner, upload.id) for upload in uploads]
+    def _request(
+        self,
+        question: str,
+        uploads: Sequence[Upload],
+        earlier: Sequence[Turn],
+        settings: AnswerSettings | None,
+        owner: str | Owner,
+        wait_for: Collection[str] = (),
+    ) -> TurnRequest:
+        check_file_count(uploads)
+        settings = settings or AnswerSettings()
+        return TurnRequest(
+            question,
+            [self.history(owner).upload(upload.id) for upload in uploads],  # refuses another owner's upload
+            Conversation.of(earlier, settings.system),
+            settings,
+            self.settings.detail,
+            wait_for=wait_for,
+            runs_commands=True,
+        )
 
     @contextmanager
-    def _one_at_a_time(self, owner: str, chat_id: str) -> Iterator[None]:
+    def _one_at_a_time(self, owner: Owner, chat_id: str) -> Iterator[None]:
         # Refused, not made to wait: the caller may itself be holding the other answer's generator.
         claim = object()
         if self._answering.setdefault((owner, chat_id), claim) is not claim:
@@ -202,20 +168,6 @@ class Chat:
             yield
         finally:
             del self._answering[owner, chat_id]
-
-
-def checked(question: str, files: Sequence[object]) -> str:
-    if len(question) > MAX_TEXT_CHARACTERS:
-        raise FrametalkError(f"This message is over the limit of {MAX_TEXT_CHARACTERS:,} characters.")
-    if not question.strip() and not files:
-        raise FrametalkError("The question is empty.")
-    check_count(files)
-    return well_formed(question).replace("\r\n", "\n").strip()
-
-
-def check_count(files: Sequence[object]) -> None:
-    if len(files) > MAX_FILES:
-        raise FrametalkError(f"A message can have at most {MAX_FILES} files, and this one has {len(files)}.")
 
 
 def _split(turns: list[Turn], replacing: int | None) -> tuple[list[Turn], list[Turn]]:

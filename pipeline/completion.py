@@ -1,28 +1,31 @@
-"""Answering a conversation that the client keeps, and sends whole each time. Nothing is saved."""
+"""Answers a conversation that the client keeps and sends whole with every request. Nothing is saved."""
 
 import hashlib
 import threading
 import time
-from collections.abc import Collection, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from pipeline.chat import Chat, checked
+from cachetools import FIFOCache
+
+from pipeline.chat import Chat
 from pipeline.conversation import Evidence, Message, Role, Upload
-from pipeline.errors import ContextError, FrametalkError
-from pipeline.events import Done, Event, Notice
-from pipeline.planning.planner import Earlier, Planner
-from pipeline.planning.retrieval import Awaited
+from pipeline.errors import ContextLengthError, FrametalkError
+from pipeline.events import Event
+from pipeline.evidence.source import SourceName
+from pipeline.owner import Owner
+from pipeline.planning.planner import Conversation
 from pipeline.settings import AnswerSettings
 from pipeline.strings import well_formed
+from pipeline.turn import TurnRequest, clean_question
 
-REMEMBERED = 1000  # answers
-MOST_TOKEN_CHARACTERS = 50  # on average; beyond that, there is no need to tokenize megabytes to know
+MAX_REMEMBERED_ANSWERS = 1000
+MAX_CHARACTERS_PER_TOKEN = 50  # on average; longer text cannot fit, so it is refused without being tokenized
 
 
 @dataclass(frozen=True)
-class Said:
+class ClientMessage:
     role: Role
     text: str
     uploads: Sequence[Upload] = ()
@@ -31,77 +34,93 @@ class Said:
 class Completions:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
-        # What a stored turn has and a client cannot send back: the answer's own tokens, and what was looked
-        # up for it. With them, the next prompt extends the cached one. By all that was said up to there.
-        self._remembered: dict[bytes, tuple[tuple[int, ...], tuple[Evidence, ...]]] = {}
+        # A client cannot send back an answer's token ids or its evidence, but the prefix cache needs both
+        # to match the next prompt. They are keyed by the hash of the conversation so far.
+        self._remembered = FIFOCache[bytes, tuple[tuple[int, ...], tuple[Evidence, ...]]](
+            MAX_REMEMBERED_ANSWERS
+        )
         self._lock = threading.Lock()
 
     def complete(
         self,
-        owner: str,
-        conversation: Sequence[Said],
+        owner: Owner,
+        messages: Sequence[ClientMessage],
         settings: AnswerSettings,
         stop: threading.Event,
-        sources: Collection[Awaited] = (),
+        sources: Collection[SourceName] = (),
     ) -> Generator[Event, None, None]:
-        """`sources` are where it may look things up. Ends with `Done`."""
-        answerer, started = self._chat.answerer(), time.perf_counter()
-        if not conversation or conversation[-1].role != "user":
+        """Stream the answer to the last message, ending with `Done`. It waits for the tracks of `sources`."""
+        runner, started = self._chat.runner(), time.perf_counter()
+        if not messages or messages[-1].role != "user":
             raise FrametalkError("The last message must be the user's.")
-        if "speech" in sources and self._chat.settings.no_speech:
-            raise FrametalkError("speech is not available: this server runs with --no-speech.")
-        too_long = ContextError(
-            f"These messages do not fit the model's context of {answerer.budget.context:,} tokens, "
+        for name in sources:
+            if option := runner.catalog.sources[name].disabled_by:
+                raise FrametalkError(f"{name} is not available: this server runs with {option}.")
+        too_long = ContextLengthError(
+            f"These messages do not fit the model's context of {runner.answerer.context:,} tokens, "
             "an eighth of which is kept for the answer."
         )
-        if sum(len(said.text) for said in conversation) > answerer.budget.context * MOST_TOKEN_CHARACTERS:
+        if (
+            sum(len(message.text) for message in messages)
+            > runner.answerer.context * MAX_CHARACTERS_PER_TOKEN
+        ):
             raise too_long
-        conversation = [replace(said, text=_tidy(said)) for said in conversation]
-        *before, last = conversation
-        keys = _keys(f"{owner} {sorted(sources)}", conversation)
+        messages = [replace(message, text=_clean_text(message)) for message in messages]
+        keys = _keys(f"{owner} {sorted(sources)}", messages)
 
-        def planner(earlier: Earlier, said: Said) -> Planner:
-            return Planner(self._chat.videos, answerer.budget, earlier, said.uploads, stop, lambda _: None)
+        def request_for(message: ClientMessage, earlier: Conversation) -> TurnRequest:
+            detail = self._chat.settings.detail
+            return TurnRequest(
+                message.text, message.uploads, earlier, settings, detail, sources, wait_for=sources
+            )
 
-        system = "\n\n".join(said.text for said in before if said.role == "system" and said.text)
-        messages, uploads = [Message("system", system)] if system else [], list[Sequence[Upload]]()
-        for said, key in zip(before, keys, strict=False):
-            if said.role == "user":
-                messages.append(planner(Earlier([], uploads), said).message(said.text))
-                uploads.append(said.uploads)
-            elif said.role == "assistant" and said.text:
-                token_ids, evidence = self._remembered.get(key, ((), ()))
+        earlier = self._conversation(
+            messages[:-1], keys, lambda *asked: runner.message(request_for(*asked), stop)
+        )
+        turn = runner.plan(request_for(messages[-1], earlier), stop, lambda progress: None)
+        if turn.plan.is_compacted:  # the page says what was left out, but a client would never know
+            raise too_long
+        yield from turn.stream(started)
+        if turn.done.finish != "stopped":
+            key = _next_key(keys[-1], ClientMessage("assistant", turn.done.answer.strip()))
+            with self._lock:
+                self._remembered[key] = turn.done.token_ids, turn.plan.evidence
+        yield turn.done
+
+    def _conversation(
+        self,
+        sent: Sequence[ClientMessage],
+        keys: Sequence[bytes],
+        plan_message: Callable[[ClientMessage, Conversation], Message],
+    ) -> Conversation:
+        """Rebuild the earlier turns as the model saw them."""
+        system = "\n\n".join(message.text for message in sent if message.role == "system" and message.text)
+        messages = [Message("system", system)] if system else []
+        uploads: list[Sequence[Upload]] = []
+        for message, key in zip(sent, keys, strict=False):
+            if message.role == "user":
+                messages.append(plan_message(message, Conversation(uploads=uploads)))
+                uploads.append(message.uploads)
+            elif message.role == "assistant" and message.text:
+                with self._lock:
+                    token_ids, evidence = self._remembered.get(key, ((), ()))
                 if evidence:
                     messages[-1] = replace(messages[-1], evidence=evidence)
-                messages.append(Message("assistant", said.text, token_ids=token_ids))
-
-        plan = planner(Earlier(messages, uploads), last).looking_up(last.text, sources, wait_for=sources)
-        if plan.is_compacted:  # the page says what went, but a client would never know
-            raise too_long
-        yield from map(Notice, plan.notices)
-        with closing(answerer.answer(plan.messages, settings.with_seed(), stop, started)) as events:
-            for event in events:
-                if isinstance(event, Done) and event.finish != "stopped":
-                    self._remember(
-                        _next_key(keys[-1], Said("assistant", event.answer.strip())), event, plan.evidence
-                    )
-                yield event
-
-    def _remember(self, key: bytes, done: Done, evidence: tuple[Evidence, ...]) -> None:
-        with self._lock:
-            self._remembered[key] = done.token_ids, evidence
-            if len(self._remembered) > REMEMBERED:
-                del self._remembered[next(iter(self._remembered))]
+                messages.append(Message("assistant", message.text, token_ids=token_ids))
+        return Conversation(messages, uploads)
 
 
-def _tidy(said: Said) -> str:
-    return checked(said.text, said.uploads) if said.role == "user" else well_formed(said.text).strip()
+def _clean_text(message: ClientMessage) -> str:
+    if message.role == "user":
+        return clean_question(message.text, message.uploads)
+    return well_formed(message.text).strip()
 
 
-def _keys(start: str, conversation: Sequence[Said]) -> list[bytes]:
-    return list(accumulate(conversation, _next_key, initial=start.encode()))[1:]
+def _keys(salt: str, messages: Sequence[ClientMessage]) -> list[bytes]:
+    """Return, for each message, the hash of the conversation up to and including it."""
+    return list(accumulate(messages, _next_key, initial=salt.encode()))[1:]
 
 
-def _next_key(key: bytes, said: Said) -> bytes:
-    facts = key, said.role, said.text, [upload.sha256 for upload in said.uploads]
+def _next_key(key: bytes, message: ClientMessage) -> bytes:
+    facts = key, message.role, message.text, [upload.sha256 for upload in message.uploads]
     return hashlib.sha256(repr(facts).encode()).digest()

@@ -9,8 +9,17 @@ class FrametalkError(Exception):
     """A problem that the user can act on. The message is one line that names the cause."""
 
 
-class ContextError(FrametalkError):
+class ContextLengthError(FrametalkError):
     """More than the model can see at once."""
+
+
+class NotFoundError(FrametalkError):
+    """The thing does not exist, or it belongs to somebody else. The two cases must look the same."""
+
+
+class StoppedError(FrametalkError):
+    def __init__(self) -> None:
+        super().__init__("It was stopped.")
 
 
 class TooLargeError(FrametalkError):
@@ -32,7 +41,7 @@ def writing(what: str) -> Iterator[None]:
         raise FrametalkError(f"Could not save {what}: {cause}.") from error
 
 
-def gist(error: BaseException) -> str:
+def error_summary(error: BaseException) -> str:
     """Another library's error, cut down to fit inside one of our sentences."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".:")[:300] if lines else type(error).__name__

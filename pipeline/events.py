@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from pipeline.conversation import Evidence, Shown
+from pipeline.conversation import Evidence, ModelIdentity, Shown, Upload
 
 # end: the model ended it. stop_string, length: a setting or the context did. stopped: the user did.
 Finish = Literal["end", "stop_string", "length", "stopped", "error"]
@@ -70,5 +70,23 @@ class Done:
         return len(self.token_ids) or self.remote_tokens
 
 
+@dataclass(frozen=True)
+class Turn:
+    """A saved question, with its files and its answer."""
+
+    id: int
+    question: str
+    media: tuple[Shown, ...]
+    model: ModelIdentity
+    settings: dict[str, Any]
+    created: float
+    answer: Done | None  # None while it is being written, or if the process died meanwhile
+    evidence: tuple[Evidence, ...] = ()
+
+    @property
+    def uploads(self) -> list[Upload]:
+        return [shown.upload for shown in self.media]
+
+
 Event = Progress | Showing | Text | Notice | Done
-Report = Callable[[Progress], None]
+ProgressCallback = Callable[[Progress], None]

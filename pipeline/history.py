@@ -1,29 +1,31 @@
 """One owner's chats and files."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
 from pipeline import media
 from pipeline.conversation import Upload
-from pipeline.errors import FrametalkError
+from pipeline.errors import FrametalkError, NotFoundError
+from pipeline.events import Turn
 from pipeline.media.region import Mark, MarkedFile, cut
+from pipeline.owner import Owner
+from pipeline.services import Services
 from pipeline.store import export
-from pipeline.store.chats import Chats, ChatSummary, Turn
-from pipeline.store.pictures import Pictures
-from pipeline.store.uploads import NotFoundError, Uploads
+from pipeline.store.chats import ChatSummary
 from pipeline.strings import one_line, well_formed
 
 
 class History:
     """Whatever belongs to another owner does not exist here. Needs no model."""
 
-    def __init__(self, owner: str, chats: Chats, uploads: Uploads, pictures: Pictures, fps: float) -> None:
+    def __init__(self, services: Services, owner: Owner) -> None:
         self._owner = owner
-        self._chats = chats
-        self._uploads = uploads
-        self._pictures = pictures
-        self._fps = fps
+        self._chats = services.chats
+        self._uploads = services.uploads
+        self._pictures = services.pictures
+        self._fps = services.settings.fps
 
     def chats(self) -> list[ChatSummary]:
         """Most recently used first."""
@@ -73,7 +75,8 @@ class History:
     def cut(self, upload_id: str, mark: Mark) -> Upload:
         """Attach a frame or a region of an upload, as a picture of its own."""
         whole = self.upload(upload_id)
-        png, origin = cut(self._pictures, whole, mark)
+        with closing(self._pictures.open(whole)) as source:
+            png, origin = cut(source, whole, mark)
         return self._uploads.add(self._owner, whole.name, [png], origin)
 
     def receive(self, name: str, chunks: Iterable[bytes]) -> Upload:

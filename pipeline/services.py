@@ -1,67 +1,42 @@
-"""The stores and caches that all of one process's models share."""
+"""The stores, the task queue and the model pool. A process builds one set, and passes it to what needs it."""
 
-from typing import TYPE_CHECKING
-
-from pipeline.answerers.metrics import Meter, Metered
+from pipeline.answerers.factory import AnswererFactory
+from pipeline.answerers.local import LocalModels
+from pipeline.answerers.metrics import Metrics
+from pipeline.answerers.pool import ModelPool
 from pipeline.answerers.ray.cluster import Cluster
-from pipeline.answerers.zerogpu import is_zerogpu
-from pipeline.errors import FrametalkError
-from pipeline.events import Progress, Report
-from pipeline.review.store import Reviews
-from pipeline.runtime.tasks import BUILDING
+from pipeline.evidence.catalog import EvidenceCatalog
+from pipeline.runtime.tasks import TaskQueue
 from pipeline.settings import Settings
 from pipeline.store.caches import open_caches
-from pipeline.store.chats import Chats
-from pipeline.store.database import Database
-from pipeline.store.pictures import Pictures
-from pipeline.store.uploads import Uploads
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
-
-DATABASE = "chats.sqlite3"
+from pipeline.store.chats import ChatStore
+from pipeline.store.database import DATABASE, Database
+from pipeline.store.pictures import PictureStore
+from pipeline.store.previews import PreviewStore
+from pipeline.store.uploads import UploadStore
 
 
-class Home:
-    def __init__(self, settings: Settings) -> None:
-        self.weights_cache, self.media_cache = open_caches(settings)
-        database = Database(settings.home / DATABASE)
-        self.chats = Chats(database)
-        self.uploads = Uploads(database, settings.home / "uploads", self.media_cache)
-        self.reviews = Reviews(database, self.uploads)
-        self.pictures = Pictures(self.uploads.path, self.media_cache)
-        self.meter = Meter()
-        self.cluster: Cluster | None = None  # once it is set, models are loaded there
+class Services:
+    def __init__(
+        self, settings: Settings, *, model_budget: int | None = None, cluster: Cluster | None = None
+    ) -> None:
+        """`model_budget` is the pool's memory in bytes. With a `cluster`, models run on its replicas."""
+        self.settings = settings
+        weights_cache, self.media_cache = open_caches(settings)
+        self.database = Database(settings.home / DATABASE)
+        self.chats = ChatStore(self.database)
+        self.uploads = UploadStore(self.database, settings.home / "uploads", self.media_cache)
+        self.pictures = PictureStore(self.uploads.path, self.media_cache)
+        self.tasks = TaskQueue()
+        self.previews = PreviewStore(self.pictures, self.media_cache, self.tasks)
+        self.metrics = Metrics()
+        local = LocalModels(weights_cache, self.media_cache, self.pictures)
+        self.models = ModelPool(AnswererFactory(local, self.metrics, cluster), model_budget)
 
-    def load(self, settings: Settings, report: Report) -> "Answerer":
-        return Metered(self._answerer(settings, report), self.meter)
+    def evidence(self, settings: Settings) -> EvidenceCatalog:
+        """Return the evidence sources as these settings configure them, on the shared queue and cache."""
+        return EvidenceCatalog(settings, self.pictures, self.media_cache, self.tasks)
 
-    def _answerer(self, settings: Settings, report: Report) -> "Answerer":
-        """Each route is imported only when it is taken: torch and transformers take seconds."""
-        if settings.backend == "remote":
-            from pipeline.answerers.remote.answerer import RemoteAnswerer
-
-            return RemoteAnswerer(settings, self.pictures)
-        if settings.base_url:
-            raise FrametalkError("--base-url is for --backend remote.")
-        if self.cluster:
-            from pipeline.answerers.ray.answerer import ClusterAnswerer
-
-            report(Progress("Loading the model on the replicas"))
-            return ClusterAnswerer(self.cluster, settings, self.pictures)
-        with BUILDING:
-            return self._local_answerer(settings, report)
-
-    def _local_answerer(self, settings: Settings, report: Report) -> "Answerer":
-        if settings.backend == "zerogpu":
-            if not is_zerogpu():
-                raise FrametalkError("--backend zerogpu runs only on a Hugging Face Space that has ZeroGPU.")
-            from pipeline.answerers.zerogpu.answerer import ZeroGpuAnswerer
-            from pipeline.models.loading import load_for_zerogpu
-
-            model = load_for_zerogpu(settings, self.weights_cache, report)
-            return ZeroGpuAnswerer(model, self.pictures, self.media_cache)
-        from pipeline.answerers.engine import answerer_for
-        from pipeline.models.loading import load_model
-
-        return answerer_for(load_model(settings, self.weights_cache, report), self.pictures, self.media_cache)
+    def close(self) -> None:
+        """Stop the background tasks. Their progress is cached, and they resume when they are next needed."""
+        self.tasks.close()

@@ -123,7 +123,7 @@ class CompileSettings(BaseModel):
     frame_batch: int = Field(default=2, ge=1, le=64, description="Frames in one call of the vision graph.")
 
 
-def explain(error: ValidationError) -> str:
+def describe_setting_error(error: ValidationError) -> str:
     """The first rejected setting, as one sentence."""
     problem = error.errors()[0]
     name = str(problem["loc"][0]).replace("_", "-")

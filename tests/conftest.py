@@ -7,6 +7,7 @@ from hypothesis import settings as hypothesis_settings
 
 from pipeline import Chat, Settings
 from pipeline.models.loading import load_model
+from pipeline.services import Services
 from pipeline.store.caches import open_caches
 from tests.support import checkpoints, scripted
 from tests.support.files import SHARED_MEDIA
@@ -85,7 +86,7 @@ def tiny(tmp_path_factory):
 def family(tiny_checkpoint):
     from pipeline.families.smolvlm import SmolVLM
 
-    return SmolVLM(tiny_checkpoint, "balanced")
+    return SmolVLM(tiny_checkpoint)
 
 
 @pytest.fixture
@@ -95,7 +96,8 @@ def chat_with(monkeypatch):
 
     def chat_with(model, **fields):
         monkeypatch.setattr("pipeline.models.loading.load_model", lambda *arguments: model)
-        chats.append(chat := Chat(Settings(**fields)))
+        services = Services(Settings(**fields), model_budget=10**9)
+        chats.append(chat := Chat(services.settings, services=services))
         chat.load()
         return chat
 

@@ -26,3 +26,11 @@ def test_help_imports_neither_torch_nor_gradio():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "--quantize" in result.stdout
     assert imported & {"typer", "torch", "gradio", "transformers", "openvino"} == {"typer"}
+
+
+def test_the_gpu_tests_and_benchmark_import_nothing_that_a_gpu_machine_may_lack():
+    program = "import sys, benchmarks.gpu; print(*sys.modules)"
+    result = subprocess.run(
+        [sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    assert set(result.stdout.split()) & {"torch", "av", "gradio", "openvino", "cachetools"} == {"torch"}

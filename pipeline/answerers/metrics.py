@@ -3,21 +3,17 @@
 import threading
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from pipeline.answerers.base import Answerer, AnswerRequest
 from pipeline.conversation import Message
 from pipeline.events import Done, Event, Text
-from pipeline.settings import AnswerSettings
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
 
 FIRST_TOKEN_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
-class Meter:
+class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         self.waiting = Gauge("frametalk_queue_waiting", "Answers before their first word.", registry=registry)
@@ -44,31 +40,24 @@ class Meter:
             self._hits.inc(done.cached_tokens)
 
 
-class Metered:
+class MeteredAnswerer:
     """An Answerer around another."""
 
-    def __init__(self, answerer: "Answerer", meter: Meter) -> None:
-        self.identity, self.budget = answerer.identity, answerer.budget
-        self._answerer, self._meter = answerer, meter
+    def __init__(self, answerer: Answerer, metrics: Metrics) -> None:
+        self.identity, self.costs, self.context = answerer.identity, answerer.costs, answerer.context
+        self._answerer, self._metrics = answerer, metrics
 
-    def answer(
-        self,
-        messages: Sequence[Message],
-        settings: AnswerSettings,
-        stop: threading.Event,
-        started: float,
-        begun: Sequence[int] = (),
-    ) -> Generator[Event, None, None]:
-        events, is_waiting = self._answerer.answer(messages, settings, stop, started, begun), True
+    def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
+        events, is_waiting = self._answerer.answer(request, stop), True
         with closing(events), ExitStack() as gauge:
-            gauge.enter_context(self._meter.waiting.track_inprogress())
+            gauge.enter_context(self._metrics.waiting.track_inprogress())
             for event in events:
                 if isinstance(event, Text) and is_waiting:
                     is_waiting = False
                     gauge.close()
-                    gauge.enter_context(self._meter.running.track_inprogress())
+                    gauge.enter_context(self._metrics.running.track_inprogress())
                 elif isinstance(event, Done):
-                    self._meter.count(event)
+                    self._metrics.count(event)
                 yield event
 
     def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:

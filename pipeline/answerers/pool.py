@@ -1,93 +1,106 @@
-"""Candidates' models: loaded on demand, and dropped when another needs the memory."""
+"""The models that one process has loaded. An idle one is dropped when another needs its memory."""
 
 import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import psutil
 
-from pipeline.chat import Chat
-from pipeline.errors import FrametalkError
-from pipeline.events import Progress, Report
-from pipeline.review.candidates import Candidate
-from pipeline.runtime.tasks import BUILDING
-from pipeline.settings import AnswerSettings
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
+from pipeline.answerers.base import Answerer
+from pipeline.errors import FrametalkError, StoppedError
+from pipeline.events import Progress, ProgressCallback
+from pipeline.models.fingerprint import model_key
+from pipeline.settings import Settings
 
 
 def default_budget() -> int:
     return int(psutil.virtual_memory().total // 2)
 
 
-class StoppedError(FrametalkError):
-    def __init__(self) -> None:
-        super().__init__("It was stopped.")
+class ModelLoader(Protocol):
+    def load(self, settings: Settings, on_progress: ProgressCallback) -> Answerer: ...
+
+    def memory_needed(self, settings: Settings) -> int:
+        """Estimate the bytes that the model will take in this process."""
+
+
+class PinnedModel:
+    """A model that is loaded on first use and never dropped. It does not count towards the pool's budget."""
+
+    def __init__(self, loader: ModelLoader, settings: Settings) -> None:
+        self.answerer: Answerer | None = None
+        self._loader, self._settings = loader, settings
+        self._loading = threading.Lock()
+
+    def load(self, on_progress: ProgressCallback = lambda progress: None) -> Answerer:
+        with self._loading:
+            if self.answerer is None:
+                on_progress(Progress("Starting"))
+                self.answerer = self._loader.load(self._settings, on_progress)
+            return self.answerer
 
 
 @dataclass
 class _Slot:
     size: int
     users: int = 0
-    answerer: "Answerer | None" = None
+    answerer: Answerer | None = None
 
 
-class Models:
-    """With a budget, in bytes, they are kept beside the chat's own model. With none, one at a time."""
+class ModelPool:
+    """`budget` is the memory for models that are not pinned, in bytes. Without one, it holds one at a time."""
 
-    def __init__(self, chat: Chat, budget: int | None) -> None:
-        self._chat = chat
+    def __init__(self, loader: ModelLoader, budget: int | None) -> None:
+        self._loader = loader
         self._budget = budget
-        self._own_key = None if budget is None else Candidate("", chat.settings, AnswerSettings()).model_key()
+        self._pinned: dict[str, PinnedModel] = {}
         self._slots: dict[str, _Slot] = {}  # the least recently used first
         self._changed = threading.Condition()
         self._loading = threading.Lock()
 
+    def pin(self, settings: Settings) -> PinnedModel:
+        return self._pinned.setdefault(model_key(settings), PinnedModel(self._loader, settings))
+
     @contextmanager
-    def using(self, candidate: Candidate, stop: threading.Event, report: Report) -> Iterator["Answerer"]:
-        """Waits for as long as the memory is held by models that are in use."""
-        key = candidate.model_key()
-        if key == self._own_key:
-            yield self._chat.answerer()
+    def using(
+        self, settings: Settings, name: str, stop: threading.Event, on_progress: ProgressCallback
+    ) -> Iterator[Answerer]:
+        """Load the model if needed, waiting while others are using the memory. Errors call it `name`."""
+        key = model_key(settings)
+        if pinned := self._pinned.get(key):
+            yield pinned.load()
             return
         known = self._slots.get(key)
-        slot = self._reserve(key, known.size if known else self._size(candidate), stop, report)
+        slot = self._reserve(key, known.size if known else self._size(settings, name), stop, on_progress)
         try:
             if slot.answerer is None:
                 with self._loading:
-                    slot.answerer = slot.answerer or self._chat.home.load(candidate.settings, report)
+                    slot.answerer = slot.answerer or self._loader.load(settings, on_progress)
             yield slot.answerer
         finally:
             with self._changed:
                 slot.users -= 1
                 self._changed.notify_all()
 
-    def _size(self, candidate: Candidate) -> int:
+    def _size(self, settings: Settings, name: str) -> int:
         if self._budget is None:
             return 1
-        if candidate.settings.backend == "remote" or self._chat.home.cluster:
-            return 0
-        with BUILDING:
-            from pipeline.models.loading import memory_needed
-
-            size = memory_needed(candidate.settings, self._chat.home.weights_cache)
+        size = self._loader.memory_needed(settings)
         if size > self._budget:
             raise FrametalkError(
-                f"{candidate.name} needs about {size // 10**6:,} MB, and --candidates-mb is "
-                f"{self._budget // 10**6:,}."
+                f"{name} needs about {size // 10**6:,} MB, and --candidates-mb is {self._budget // 10**6:,}."
             )
         return size
 
-    def _reserve(self, key: str, size: int, stop: threading.Event, report: Report) -> _Slot:
+    def _reserve(self, key: str, size: int, stop: threading.Event, on_progress: ProgressCallback) -> _Slot:
         with self._changed:
             while key not in self._slots and not self._make_room(size):
                 if stop.is_set():
                     raise StoppedError
-                report(Progress("Waiting for memory"))
+                on_progress(Progress("Waiting for memory"))
                 self._changed.wait(0.2)
             self._slots[key] = slot = self._slots.pop(key, _Slot(size))
             slot.users += 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from pipeline.engine.detokenizer import Speller, TextStream
+from pipeline.engine.detokenizer import Detokenizer, StopStringBuffer
 from pipeline.engine.sampler import Sampler
 from pipeline.events import Done, Event, Finish, Text
 from pipeline.settings import AnswerSettings
@@ -20,12 +20,12 @@ class Answer:
         settings: AnswerSettings,
         *,
         max_tokens: int,
-        spell: Speller,
+        detokenizer: Detokenizer,
         end_tokens: Collection[int],
         emit: Callable[[Event], None],
         stop: threading.Event,
         started: float,
-        begun: Sequence[int] = (),
+        forced_tokens: Sequence[int] = (),
     ) -> None:
         self.max_tokens = max_tokens
         self.emit = emit
@@ -37,9 +37,9 @@ class Answer:
         self._cancelled = False
         self._end_tokens = end_tokens
         self._sample = Sampler(settings)
-        self._text = TextStream(spell, settings.stop)
+        self._text = StopStringBuffer(detokenizer, settings.stop)
         self._started = started
-        self._begun = iter(begun)
+        self._forced_tokens = iter(forced_tokens)
         self._emitted = 0  # tokens
         self._sampled: list[float] = []  # when each token was
 
@@ -52,7 +52,7 @@ class Answer:
 
     def advance(self, logits: np.ndarray) -> Finish | None:
         """Take the next token, and say why the answer is over if it is."""
-        token = self._sample(logits, next(self._begun, None))
+        token = self._sample(logits, next(self._forced_tokens, None))
         self._sampled.append(time.perf_counter())
         if token in self._end_tokens:
             return "end"

@@ -8,7 +8,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Row:
+class DecoderRow:
     """One sequence's share of a decoder step."""
 
     embeddings: np.ndarray  # [new tokens, width]
@@ -27,7 +27,7 @@ class Decoder(Protocol):
     def embed(self, token_ids: Sequence[int]) -> np.ndarray:
         """[tokens, width]"""
 
-    def step(self, rows: Sequence[Row]) -> np.ndarray:
+    def step(self, rows: Sequence[DecoderRow]) -> np.ndarray:
         """Write each row's new keys and values after its past; return its last logits: [rows, vocabulary].
 
         Rows may differ in length and share full blocks. What a block holds beyond `past` has no effect.

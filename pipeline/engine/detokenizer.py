@@ -1,46 +1,50 @@
-"""Tokens to text that is safe to show."""
+"""Turns a stream of tokens into text, and holds back anything that may be the start of a stop string."""
 
 from collections.abc import Callable, Sequence
 
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-# Takes one answer's tokens in turn, and gives the whole characters that each completes.
-Speller = Callable[[int], str]
+# Takes one answer's tokens in order, and returns the whole characters that each token completes.
+Detokenizer = Callable[[int], str]
 
 
-def speller(tokenizer: Tokenizer) -> Speller:
-    stream = DecodeStream(skip_special_tokens=True)
-    return lambda token: stream.step(tokenizer, token) or ""
+class IncrementalDetokenizer:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._stream = DecodeStream(skip_special_tokens=True)
+
+    def __call__(self, token: int) -> str:
+        return self._stream.step(self._tokenizer, token) or ""
 
 
-def speller_by_decoding(decode: Callable[[list[int]], str]) -> Speller:
-    """For a tokenizer that cannot stream."""
-    tokens: list[int] = []
-    given = 0
+class FallbackDetokenizer:
+    """For a tokenizer that cannot stream. It decodes the whole answer again after every token."""
 
-    def spell(token: int) -> str:
-        nonlocal given
-        tokens.append(token)
-        piece = decode(tokens).rstrip("\N{REPLACEMENT CHARACTER}")[given:]
-        given += len(piece)
+    def __init__(self, decode: Callable[[list[int]], str]) -> None:
+        self._decode = decode
+        self._tokens: list[int] = []
+        self._emitted = 0  # characters
+
+    def __call__(self, token: int) -> str:
+        self._tokens.append(token)
+        piece = self._decode(self._tokens).rstrip("\N{REPLACEMENT CHARACTER}")[self._emitted :]
+        self._emitted += len(piece)
         return piece
 
-    return spell
 
-
-class TextStream:
+class StopStringBuffer:
     """Releases text only once it is whole characters and cannot be the start of a stop string."""
 
-    def __init__(self, spell: Speller, stops: Sequence[str]) -> None:
+    def __init__(self, detokenizer: Detokenizer, stops: Sequence[str]) -> None:
         self.text = ""  # all that has been released
         self.stopped = False
-        self._spell = spell
+        self._detokenize = detokenizer
         self._stops = stops
         self._held = ""
 
     def push(self, token: int) -> str:
-        self._held += self._spell(token)
+        self._held += self._detokenize(token)
         if not self.text:
             self._held = self._held.lstrip()  # the space after "Assistant:" belongs to the template
 

@@ -7,11 +7,11 @@ from itertools import islice
 
 import numpy as np
 
-from pipeline.engine.contracts import Decoder, Row
+from pipeline.engine.contracts import Decoder, DecoderRow
 from pipeline.engine.job import Job
-from pipeline.engine.kv_offload import Shelf, Shelver
+from pipeline.engine.kv_offload import KVOffloader, KVStore
 from pipeline.engine.prefix_cache import BlockPool
-from pipeline.engine.prompt import Visual
+from pipeline.engine.prompt import VisualSpan
 from pipeline.engine.scheduler import Scheduler
 from pipeline.events import Finish, Progress
 
@@ -25,11 +25,11 @@ class Engine:
     """Owns no thread. `submit` may be called from any; `step` from one at a time."""
 
     def __init__(
-        self, decoder: Decoder, shelf: Shelf | None = None, *, max_running: int = MAX_RUNNING
+        self, decoder: Decoder, kv_store: KVStore | None = None, *, max_running: int = MAX_RUNNING
     ) -> None:
         self.pool = BlockPool(decoder.num_blocks, decoder.block_size, self._copy_block)
         self._decoder = decoder
-        self._shelf = shelf
+        self._kv_store = kv_store
         self._scheduler: Scheduler[Job] = Scheduler(self.pool, max_running)
         self._arrivals: deque[Job] = deque()
         self._decode_steps_owed = 0
@@ -45,8 +45,10 @@ class Engine:
         while self._arrivals:
             with self._failing_alone(job := self._arrivals.popleft()):
                 self._scheduler.add(job)
-                if self._shelf is not None:
-                    job.shelver = Shelver(self._shelf, self._decoder, self.pool, job.prompt, job.atoms)
+                if self._kv_store is not None:
+                    job.offloader = KVOffloader(
+                        self._kv_store, self._decoder, self.pool, job.prompt, job.token_keys
+                    )
         for job in list(self._scheduler.requests):
             if job.answer.is_cancelled:
                 self._finish(job, "stopped")
@@ -81,23 +83,23 @@ class Engine:
             with self._failing_alone(job):
                 self._computed(job, 1, row_logits)
 
-    def _next_token_row(self, job: Job) -> Row:
+    def _next_token_row(self, job: Job) -> DecoderRow:
         position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
         return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
 
     def _prefill(self, job: Job) -> None:
         """Take blocks from the shelf, or encode the next chunk's first missing units, or run the chunk."""
-        if job.shelver and job.table and job.shelver.restore(job.table):
+        if job.offloader and job.table and job.offloader.restore(job.table):
             return
         start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, job.prompt_length)
         parts = list(job.prompt.between(start, end))
-        visuals = [segment for segment, _ in parts if isinstance(segment, Visual)]
+        visuals = [segment for segment, _ in parts if isinstance(segment, VisualSpan)]
         job.embeddings = {visual: job.embeddings[visual] for visual in visuals if visual in job.embeddings}
 
-        if missing := list(islice(self._uncached(job, visuals), job.features.batch_size)):
+        if missing := list(islice(self._uncached(job, visuals), job.embedder.batch_size)):
             if self._claim_long_work():
                 job.answer.emit(_watching(missing[0]))
-                encoded = dict(zip(missing, job.features.encode(missing), strict=False))
+                encoded = dict(zip(missing, job.embedder.encode(missing), strict=False))
                 job.embeddings |= encoded
                 job.encoded |= {(visual.sha256, visual.time): visual.frames for visual in encoded}
             return
@@ -109,7 +111,7 @@ class Engine:
                 job.answer.emit(Progress("Reading", start, job.prompt_length))
         embeddings = [
             job.embeddings[segment][part]
-            if isinstance(segment, Visual)
+            if isinstance(segment, VisualSpan)
             else self._decoder.embed(segment[part])
             for segment, part in parts
         ]
@@ -118,12 +120,12 @@ class Engine:
         job.prefilled += end - start
         self._computed(job, end - start, logits[0])
 
-    def _uncached(self, job: Job, visuals: Sequence[Visual]) -> Iterator[Visual]:
+    def _uncached(self, job: Job, visuals: Sequence[VisualSpan]) -> Iterator[VisualSpan]:
         """On its way, it gives the job those that the cache has."""
         for visual in visuals:
             if visual in job.embeddings:
                 continue
-            if (cached := job.features.cached(visual)) is None:
+            if (cached := job.embedder.cached(visual)) is None:
                 yield visual
             else:
                 job.embeddings[visual] = cached
@@ -139,15 +141,15 @@ class Engine:
         self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
         return True
 
-    def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> Row:
+    def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> DecoderRow:
         assert job.table
-        return Row(embeddings, positions, job.table.blocks, job.table.length)
+        return DecoderRow(embeddings, positions, job.table.blocks, job.table.length)
 
     def _computed(self, job: Job, count: int, logits: np.ndarray) -> None:
         assert job.table
-        self.pool.record(job.table, job.atoms[job.computed : job.computed + count])
-        if job.shelver:
-            job.shelver.save(job.table)
+        self.pool.record(job.table, job.token_keys[job.computed : job.computed + count])
+        if job.offloader:
+            job.offloader.save(job.table)
         if job.computed >= job.prompt_length and (
             reason := job.advance(logits) if job.is_question else "end"
         ):
@@ -173,5 +175,5 @@ class Engine:
         job.finish(reason)
 
 
-def _watching(visual: Visual) -> Progress:
+def _watching(visual: VisualSpan) -> Progress:
     return Progress("Watching", visual.number, visual.count, visual.name)

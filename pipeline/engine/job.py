@@ -6,39 +6,39 @@ from typing import Protocol
 import numpy as np
 
 from pipeline.engine.answer import Answer
-from pipeline.engine.kv_offload import Shelver
-from pipeline.engine.prompt import Prompt, Visual
-from pipeline.engine.scheduler import Request
+from pipeline.engine.kv_offload import KVOffloader
+from pipeline.engine.prompt import Prompt, VisualSpan
+from pipeline.engine.scheduler import SequenceState
 from pipeline.events import Finish
 
 
-class Features(Protocol):
+class Embedder(Protocol):
     """Where a visual span's embeddings come from."""
 
     batch_size: int
 
-    def cached(self, visual: Visual) -> np.ndarray | None:
+    def cached(self, visual: VisualSpan) -> np.ndarray | None:
         """Cheap."""
 
-    def encode(self, visuals: Sequence[Visual]) -> Sequence[np.ndarray]:
+    def encode(self, visuals: Sequence[VisualSpan]) -> Sequence[np.ndarray]:
         """A whole step's work on up to `batch_size` of them. Returns the first ones that are done, if any."""
 
 
-class Job(Request):
-    def __init__(self, prompt: Prompt, features: Features, answer: Answer) -> None:
-        super().__init__(prompt.atoms(), len(prompt), answer.max_tokens)
+class Job(SequenceState):
+    def __init__(self, prompt: Prompt, embedder: Embedder, answer: Answer) -> None:
+        super().__init__(prompt.token_keys(), len(prompt), answer.max_tokens)
         self.prompt = prompt
-        self.features = features
+        self.embedder = embedder
         self.answer = answer
-        self.embeddings: dict[Visual, np.ndarray] = {}  # of the spans in the chunk being prefilled
+        self.embeddings: dict[VisualSpan, np.ndarray] = {}  # of the spans in the chunk being prefilled
         self.encoded: dict[tuple[str, float | None], int] = {}  # pictures, counted by file and time
         self.prefilled = 0
-        self.shelver: Shelver | None = None
+        self.offloader: KVOffloader | None = None
 
     def advance(self, logits: np.ndarray) -> Finish | None:
         reason = self.answer.advance(logits)
         if reason is None:
-            self.atoms.append(self.answer.token_ids[-1])
+            self.token_keys.append(self.answer.token_ids[-1])
         return reason
 
     def finish(self, reason: Finish) -> None:

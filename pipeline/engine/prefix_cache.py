@@ -14,7 +14,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-Atom = int | tuple[str, int]
+TokenKey = int | tuple[str, int]
 
 ROOT = b""
 
@@ -28,7 +28,7 @@ class BlockTable:
 
 
 @dataclass
-class Match:
+class PrefixMatch:
     full: list[int]
     partial: int | None  # a block that begins with the rest of the match
     length: int
@@ -38,7 +38,7 @@ class Match:
 class Block:
     users: int = 0
     parent: bytes = ROOT
-    atoms: list[Atom] = field(default_factory=list)
+    token_keys: list[TokenKey] = field(default_factory=list)
     hash: bytes = ROOT  # of parent and atoms; set once it is full
 
 
@@ -55,28 +55,31 @@ class BlockPool:
     def num_idle(self) -> int:
         return len(self._idle)
 
-    def match(self, atoms: Sequence[Atom]) -> Match:
-        """The longest prefix of `atoms` that the pool holds, to the token."""
+    def match(self, token_keys: Sequence[TokenKey]) -> PrefixMatch:
+        """The longest prefix of `token_keys` that the pool holds, to the token."""
         full: list[int] = []
         parent = ROOT
         while True:
             start = len(full) * self.block_size
-            wanted = atoms[start : start + self.block_size]
+            wanted = token_keys[start : start + self.block_size]
             common, best = max(
-                ((_common_length(self._blocks[i].atoms, wanted), i) for i in self._children.get(parent, ())),
+                (
+                    (_common_length(self._blocks[i].token_keys, wanted), i)
+                    for i in self._children.get(parent, ())
+                ),
                 default=(0, 0),
             )
             if common < self.block_size:
-                return Match(full, best if common else None, start + common)
+                return PrefixMatch(full, best if common else None, start + common)
             full.append(best)
             parent = self._blocks[best].hash
 
-    def acquire(self, atoms: Sequence[Atom], capacity: int) -> BlockTable | None:
-        """A table with room for `capacity` tokens that starts with the cached prefix of `atoms`.
+    def acquire(self, token_keys: Sequence[TokenKey], capacity: int) -> BlockTable | None:
+        """A table with room for `capacity` tokens that starts with the cached prefix of `token_keys`.
 
         Returns None, having changed nothing, when too many blocks are in use.
         """
-        match = self.match(atoms)
+        match = self.match(token_keys)
         needed = -(-capacity // self.block_size)
         in_use = sum(self._blocks[i].users > 0 for i in match.full)
         if needed - in_use > len(self._idle):
@@ -84,21 +87,21 @@ class BlockPool:
 
         table = BlockTable([self._use(i) for i in match.full], len(match.full) * self.block_size)
         if match.partial is not None:
-            self._continue(table, match.partial, list(atoms[table.length : match.length]))
+            self._continue(table, match.partial, list(token_keys[table.length : match.length]))
         table.blocks += [self._evict() for _ in range(needed - len(table.blocks))]
         return table
 
-    def record(self, table: BlockTable, atoms: Sequence[Atom]) -> None:
-        """Note that the decoder has computed `atoms` at the end of `table`. They are matchable at once."""
-        for atom in atoms:
+    def record(self, table: BlockTable, token_keys: Sequence[TokenKey]) -> None:
+        """Note that the decoder has computed `token_keys` at the end of `table`. They are matchable at once."""
+        for token_key in token_keys:
             index, offset = divmod(table.length, self.block_size)
             block = self._blocks[table.blocks[index]]
             if offset == 0:
                 block.parent = self._blocks[table.blocks[index - 1]].hash if index else ROOT
                 self._children.setdefault(block.parent, set()).add(table.blocks[index])
-            block.atoms.append(atom)
-            if len(block.atoms) == self.block_size:
-                block.hash = hashlib.sha256(block.parent + repr(block.atoms).encode()).digest()
+            block.token_keys.append(token_key)
+            if len(block.token_keys) == self.block_size:
+                block.hash = hashlib.sha256(block.parent + repr(block.token_keys).encode()).digest()
             table.length += 1
 
     def release(self, table: BlockTable) -> None:
@@ -108,11 +111,11 @@ class BlockPool:
             block.users -= 1
             if block.users == 0:
                 self._idle[i] = None
-                self._idle.move_to_end(i, last=bool(block.atoms))
+                self._idle.move_to_end(i, last=bool(block.token_keys))
 
-    def _continue(self, table: BlockTable, source: int, atoms: list[Atom]) -> None:
-        """Give `table` a block of its own that starts with `atoms`, as `source` does."""
-        if source in self._idle and self._blocks[source].atoms == atoms:
+    def _continue(self, table: BlockTable, source: int, token_keys: list[TokenKey]) -> None:
+        """Give `table` a block of its own that starts with `token_keys`, as `source` does."""
+        if source in self._idle and self._blocks[source].token_keys == token_keys:
             self._idle.move_to_end(source, last=False)  # taking it over loses nothing and saves the copy
         table.blocks.append(own := self._evict())
         try:
@@ -121,7 +124,7 @@ class BlockPool:
         except Exception:
             self.release(table)
             raise
-        self.record(table, atoms)
+        self.record(table, token_keys)
 
     def _use(self, i: int) -> int:
         self._idle.pop(i, None)
@@ -131,7 +134,7 @@ class BlockPool:
     def _evict(self) -> int:
         i = next(iter(self._idle))
         old = self._blocks[i]
-        if old.atoms:
+        if old.token_keys:
             self._children[old.parent].remove(i)
             if not self._children[old.parent]:
                 del self._children[old.parent]
@@ -139,5 +142,5 @@ class BlockPool:
         return self._use(i)
 
 
-def _common_length(a: Sequence[Atom], b: Sequence[Atom]) -> int:
+def _common_length(a: Sequence[TokenKey], b: Sequence[TokenKey]) -> int:
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

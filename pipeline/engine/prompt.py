@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pipeline.engine.prefix_cache import Atom
+from pipeline.engine.prefix_cache import TokenKey
 
 
 @dataclass(frozen=True)
-class Visual:
+class VisualSpan:
     """One encoding unit's place in a prompt."""
 
     sha256: str  # of the file
@@ -22,7 +22,7 @@ class Visual:
     time: float | None = None  # None for an image, however many tiles it has
     frames: int = 1  # that go into it; `time` is the last one's
     # Frames that may be encoded by what changed since the one before. `variant` covers all the earlier ones.
-    previous: "Visual | None" = field(default=None, compare=False, repr=False)
+    previous: "VisualSpan | None" = field(default=None, compare=False, repr=False)
     is_followed: bool = False
     is_tiled: bool = False  # its pixels are a stack, each of which goes through the tower by itself
     assemble: Callable[[np.ndarray], np.ndarray] = np.asarray  # the tower's features to its embeddings
@@ -36,7 +36,7 @@ class Visual:
         return self.length
 
 
-Segment = Sequence[int] | Visual
+Segment = Sequence[int] | VisualSpan
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class Prompt:
     def __len__(self) -> int:
         return self.positions.shape[1]
 
-    def atoms(self) -> list[Atom]:
-        atoms: list[Atom] = []
+    def token_keys(self) -> list[TokenKey]:
+        token_keys: list[TokenKey] = []
         for segment in self.segments:
-            if isinstance(segment, Visual):
+            if isinstance(segment, VisualSpan):
                 key = segment.key
-                atoms += [(key, offset) for offset in range(segment.length)]
+                token_keys += [(key, offset) for offset in range(segment.length)]
             else:
-                atoms += segment
-        return atoms
+                token_keys += segment
+        return token_keys
 
     def between(self, start: int, end: int) -> Iterator[tuple[Segment, slice]]:
         """Each segment that reaches into [start, end), with the part of it that does."""
@@ -71,6 +71,6 @@ class Prompt:
 
     def through_media(self) -> "Prompt":
         """The part that is known before the question is typed."""
-        last = max(i for i, segment in enumerate(self.segments) if isinstance(segment, Visual))
+        last = max(i for i, segment in enumerate(self.segments) if isinstance(segment, VisualSpan))
         segments = self.segments[: last + 1]
         return Prompt(segments, self.positions[:, : sum(map(len, segments))])

@@ -7,14 +7,14 @@ pool cannot deadlock and no answer is ever preempted.
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from pipeline.engine.prefix_cache import Atom, BlockPool, BlockTable
+from pipeline.engine.prefix_cache import BlockPool, BlockTable, TokenKey
 
-MOST_OVERTAKEN = 3  # turns in a row
+MAX_OVERTAKEN = 3  # turns in a row
 
 
 @dataclass(eq=False)
-class Request:
-    atoms: list[Atom]  # the prompt, then the answer so far
+class SequenceState:
+    token_keys: list[TokenKey]  # the prompt, then the answer so far
     prompt_length: int
     max_tokens: int  # 0 for background work, which only fills the cache
     table: BlockTable | None = None
@@ -32,12 +32,12 @@ class Request:
         return self.table.length if self.table else 0
 
     @property
-    def reusable(self) -> list[Atom]:
+    def reusable(self) -> list[TokenKey]:
         """The last position is always computed afresh: its logits are not cached."""
-        return self.atoms[: self.prompt_length - 1]
+        return self.token_keys[: self.prompt_length - 1]
 
 
-R = TypeVar("R", bound=Request)
+R = TypeVar("R", bound=SequenceState)
 
 
 class Scheduler(Generic[R]):
@@ -82,7 +82,7 @@ class Scheduler(Generic[R]):
         nearest = min(prefilling, key=lambda request: request.prompt_length - request.computed, default=None)
         if nearest is None or not is_full_turn:
             return nearest
-        if nearest is prefilling[0] or self._overtaken == MOST_OVERTAKEN:
+        if nearest is prefilling[0] or self._overtaken == MAX_OVERTAKEN:
             self._overtaken = 0
             return prefilling[0]
         self._overtaken += 1

@@ -1,46 +1,49 @@
-"""All that is worked out about stored videos, put together once for a `Chat`."""
+"""The evidence sources for one set of settings. A new source is added here."""
 
 from dataclasses import dataclass
 
 from pipeline.conversation import Upload
-from pipeline.evidence import keyword_search as words
-from pipeline.evidence.frames import FrameChooser
-from pipeline.evidence.index import LEAST_LEAD, Indexes
-from pipeline.evidence.transcripts import Transcripts
-from pipeline.media.preview import Previews
-from pipeline.runtime.tasks import Tasks
+from pipeline.evidence import keyword_search
+from pipeline.evidence.frames import FrameSelector
+from pipeline.evidence.index import IndexSource
+from pipeline.evidence.source import EvidenceSource, SourceName, Track
+from pipeline.evidence.transcripts import SpeechSource
+from pipeline.runtime.tasks import TaskQueue
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
-from pipeline.store.pictures import Pictures
+from pipeline.store.pictures import PictureStore
 
-LONG_SECONDS = 60
-SEARCH_RESULTS = 6  # of each kind
+SEARCH_RESULTS = 6  # from each source
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     time: float
-    text: str  # what is said; empty for a frame
+    text: str  # empty for a frame
 
 
-class Videos:
-    def __init__(self, settings: Settings, pictures: Pictures, cache: MediaCache) -> None:
-        self.tasks = Tasks()
-        self.chooser = FrameChooser(settings, pictures, cache, self.tasks)
-        self.transcripts = Transcripts(settings, pictures, cache, self.tasks)
-        self.indexes = Indexes(settings, pictures, self.chooser, cache, self.tasks)
-        self.previews = Previews(pictures, cache, self.tasks)
+class EvidenceCatalog:
+    """Catalogs with different settings share their work wherever the settings that matter to it agree."""
 
-    def is_long(self, video: Upload) -> bool:
-        """Too long for its overview to cover."""
-        return (video.info.duration or 0) > max(LONG_SECONDS, 2 * self.chooser.count(video))
+    def __init__(
+        self, settings: Settings, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue
+    ) -> None:
+        self.frames = FrameSelector(settings, pictures, cache, tasks)
+        sources = (
+            SpeechSource(settings, pictures, cache, tasks),
+            IndexSource(settings, pictures, self.frames, cache, tasks),
+        )
+        self.sources: dict[SourceName, EvidenceSource] = {source.name: source for source in sources}
 
-    def search(self, video: Upload, subtitles: Upload | None, query: str) -> list[Found]:
-        """In as much of the transcript and the index as there is. Even a short video gets an index."""
-        keywords = words.keywords(query) or query.replace('"', " ").split()
-        said = self.transcripts.get(video, subtitles).result
-        hits = self.indexes.search(self.indexes.get(video).result, " ".join(keywords), SEARCH_RESULTS)
+    def tracks(self, video: Upload, subtitles: Upload | None) -> list[Track]:
+        """Start every source's track, even those that questions about this video would not need."""
+        return [source.track(video, subtitles) for source in self.sources.values()]
+
+    def search(self, video: Upload, subtitles: Upload | None, query: str) -> list[SearchResult]:
+        """Search as much of each track as has been built."""
+        keywords = keyword_search.keywords(query) or query.replace('"', " ").split()
         return [
-            *(Found(said[i].start, said[i].text) for i in words.matching(said, keywords)[:SEARCH_RESULTS]),
-            *(Found(hit.time, "") for hit in hits if hit.lead >= LEAST_LEAD or hit.score > 0),
+            SearchResult(match.time, "" if match.passage is None else track.passages[match.passage].text)
+            for track in self.tracks(video, subtitles)
+            for match in track.search(keywords, SEARCH_RESULTS)
         ]

@@ -10,23 +10,26 @@ import safetensors.numpy
 
 from pipeline.conversation import Shown, Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Progress, Report
+from pipeline.events import Progress, ProgressCallback
 from pipeline.media.by_index import DecordError, check_decord
 from pipeline.media.container import MIME_BY_FORMAT
 from pipeline.media.sampling import choose_times, default_frame_cap, frame_count, needs_scan
 from pipeline.media.scan import Shots, scan
-from pipeline.runtime.tasks import Task, Tasks, foreground
+from pipeline.runtime.tasks import Task, TaskQueue, foreground
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
-from pipeline.store.pictures import Pictures
+from pipeline.store.pictures import PictureStore
 
 VERSION = 1  # raise it when a scan or a choice changes
+LONG_SECONDS = 60
 
-Span = tuple[float, float]
+TimeRange = tuple[float, float]
 
 
-class FrameChooser:
-    def __init__(self, settings: Settings, pictures: Pictures, cache: MediaCache, tasks: Tasks) -> None:
+class FrameSelector:
+    def __init__(
+        self, settings: Settings, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue
+    ) -> None:
         self._frames = settings.frames
         self._by_index = settings.video_reader == "decord"
         self._pictures = pictures
@@ -41,7 +44,13 @@ class FrameChooser:
             return self._frames or default_frame_cap()
         return frame_count(upload.info.duration or 0, self._frames)
 
-    def overview(self, upload: Upload, count: int, stop: threading.Event, report: Report) -> Shown:
+    def is_long(self, video: Upload) -> bool:
+        """Whether the video is too long for its overview to cover it."""
+        return (video.info.duration or 0) > max(LONG_SECONDS, 2 * self.count(video))
+
+    def overview(
+        self, upload: Upload, count: int, stop: threading.Event, on_progress: ProgressCallback
+    ) -> Shown:
         if self._by_index and upload.info.mime in MIME_BY_FORMAT.values():
             key = f"{count} frames by index"
             if (saved := self._recall(upload, key)) is None:
@@ -53,7 +62,7 @@ class FrameChooser:
             if saved:
                 indices, times = zip(*saved, strict=True)
                 return Shown(upload, times, indices=indices)
-        return Shown(upload, self.choose(upload, _whole(upload), count, stop, report))
+        return Shown(upload, self.choose(upload, _whole(upload), count, stop, on_progress))
 
     def notices(self, media: Iterable[Shown]) -> list[str]:
         return [
@@ -63,13 +72,18 @@ class FrameChooser:
         ]
 
     def choose(
-        self, upload: Upload, span: Span, count: int, stop: threading.Event, report: Report
+        self,
+        upload: Upload,
+        span: TimeRange,
+        count: int,
+        stop: threading.Event,
+        on_progress: ProgressCallback,
     ) -> tuple[float, ...]:
         """The times of up to `count` frames. Once `stop` is set, they are just evenly spaced."""
         key = f"{count} frames of {span}, {VERSION}"
         if saved := self._recall(upload, key):
             return tuple(saved)
-        shots = self.shots(upload, stop, report, span) if needs_scan(*span, count) else None
+        shots = self.shots(upload, stop, on_progress, span) if needs_scan(*span, count) else None
         with foreground(), closing(self._pictures.open(upload)) as source:
             times = self._pictures.confirm(upload, source, choose_times(source, *span, count, shots))
         if not stop.is_set():
@@ -77,7 +91,11 @@ class FrameChooser:
         return times
 
     def shots(
-        self, upload: Upload, stop: threading.Event, report: Report, span: Span | None = None
+        self,
+        upload: Upload,
+        stop: threading.Event,
+        on_progress: ProgressCallback,
+        span: TimeRange | None = None,
     ) -> Shots | None:
         """None once `stop` is set. The scan goes on, because a question usually follows."""
         start, end = span = span or _whole(upload)
@@ -94,7 +112,7 @@ class FrameChooser:
             self._pictures.path(upload), Progress("Scanning", file=upload.name), None, is_urgent=True
         )
         task = self._tasks.start((upload.sha256, key), fresh, work)
-        task.wait(stop, report)
+        task.wait(stop, on_progress)
         if task.ended.is_set():
             self._tasks.forget((upload.sha256, key))  # the shots are megabytes
         if task.error:
@@ -106,5 +124,5 @@ class FrameChooser:
         return list(json.loads(saved)) if saved else None
 
 
-def _whole(upload: Upload) -> Span:
+def _whole(upload: Upload) -> TimeRange:
     return 0.0, upload.info.duration or 0.0

@@ -3,15 +3,15 @@
 from functools import partial
 from typing import Any
 
-from pipeline.errors import FrametalkError, gist
-from pipeline.runtime import tasks as background
+from pipeline.errors import FrametalkError, error_summary
+from pipeline.runtime import tasks
 
 AUTO_CLASSES = {"whisper": "AutoModelForSpeechSeq2Seq", "siglip": "AutoModel"}
 
 _loaded: dict[str, tuple[Any, Any]] = {}
 
 
-def load_helper(name: str, model_type: str, task: background.Task | None = None) -> tuple[Any, Any]:
+def load_helper(name: str, model_type: str, task: tasks.Task | None = None) -> tuple[Any, Any]:
     """The processor and the model. In a task, the model pauses before each layer."""
     if name not in _loaded:
         from pipeline.models.checkpoint import (
@@ -19,16 +19,16 @@ def load_helper(name: str, model_type: str, task: background.Task | None = None)
         )
 
         if task:
-            task.step_aside()
+            task.yield_slot()
         checkpoint = find_checkpoint(name, None, with_code=False)
         if (found := checkpoint.config().get("model_type")) != model_type:
             raise FrametalkError(f"Cannot use {name}: its model type is {found}, not {model_type}.")
         folder = checkpoint.fetch(partial(setattr, task, "progress") if task else lambda progress: None)
-        with background.BUILDING:
+        with tasks.MODEL_BUILD_LOCK:
             try:
                 _loaded[name] = _loaded.get(name) or _build(str(folder), model_type)
             except Exception as error:
-                raise FrametalkError(f"Cannot load {name}: {gist(error)}.") from error
+                raise FrametalkError(f"Cannot load {name}: {error_summary(error)}.") from error
     if task:
         task.pause()
     return _loaded[name]
@@ -46,5 +46,5 @@ def _build(folder: str, model_type: str) -> tuple[Any, Any]:
     model = getattr(transformers, AUTO_CLASSES[model_type]).from_pretrained(
         folder, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
     )
-    before_each_layer(model, background.pause)
+    before_each_layer(model, tasks.pause)
     return processor, model.requires_grad_(False)

@@ -1,7 +1,7 @@
 """A video's distinct frames as SigLIP vectors, to be searched with words."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from itertools import islice
@@ -11,19 +11,20 @@ import safetensors.numpy
 
 from pipeline.conversation import Upload
 from pipeline.events import Progress
-from pipeline.evidence.frames import FrameChooser
+from pipeline.evidence.frames import FrameSelector
 from pipeline.evidence.helper_models import load_helper
+from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
 from pipeline.media.scan import SAME, Shots
-from pipeline.runtime.tasks import Task, Tasks, foreground
+from pipeline.runtime.tasks import Task, TaskQueue, foreground
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
-from pipeline.store.pictures import DECODING_VERSION, Pictures
+from pipeline.store.pictures import DECODING_VERSION, PictureStore
 
 STAGE = "Indexing"
 BATCH = 8  # frames between two saves
 APART_SECONDS = 4  # closer hits are one moment
 # Even for something that is not in a video, its best frame leads by 3 to 5. A true match leads by more.
-LEAST_LEAD = 4.0
+MIN_LEAD = 4.0
 
 
 @dataclass(frozen=True)
@@ -33,57 +34,88 @@ class Vectors:
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(1))  # spent; infinite once no frame is left
 
 
-@dataclass(frozen=True)
-class Hit:
-    time: float
-    score: float  # SigLIP's logit: 0 is an even chance that the words describe the frame
-    lead: float  # over the video's usual frame
+class FrameIndex(Track):
+    task: Task[Vectors]
+
+    def __init__(self, video: Upload, task: Task[Vectors], model_name: str) -> None:
+        super().__init__(video, task)
+        self._model_name = model_name
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.task.result.times)
+
+    def search(self, keywords: Sequence[str], limit: int) -> list[Match]:
+        """A score is SigLIP's logit: at 0, the words are as likely as not to describe the frame."""
+        if self.is_empty or not keywords:
+            return []
+        index = self.task.result
+        scores = self._scores(index, " ".join(keywords))
+        leads = scores - np.median(scores)
+        matches: list[Match] = []
+        for best in np.argsort(-scores):
+            time = float(index.times[best])
+            if len(matches) < limit and all(abs(time - match.time) >= APART_SECONDS for match in matches):
+                matches.append(
+                    Match(time, score=float(scores[best]), is_strong=bool(leads[best] >= MIN_LEAD))
+                )
+        return [match for match in matches if match.is_strong or match.score > 0]
+
+    def pending_notice(self) -> str:
+        return f"{self.video.name} is still being indexed, so this answer may miss a short moment."
+
+    def failure_notice(self, cause: str) -> str:
+        return f"{self.video.name} could not be searched. {cause}"
+
+    def _scores(self, index: Vectors, text: str) -> np.ndarray:
+        with foreground():
+            processor, model = load_helper(self._model_name, "siglip")
+            tokens = processor(
+                text=[text], padding="max_length", max_length=64, truncation=True, return_tensors="pt"
+            )
+            query = _unit(model.get_text_features(tokens["input_ids"]).pooler_output.numpy())[0]
+        return np.asarray(index.vectors @ query * float(model.logit_scale.exp()) + float(model.logit_bias))
 
 
-class Indexes:
+class IndexSource(EvidenceSource):
+    name = SourceName.INDEX
+    has_text = False
+
     def __init__(
-        self, settings: Settings, pictures: Pictures, chooser: FrameChooser, cache: MediaCache, tasks: Tasks
+        self,
+        settings: Settings,
+        pictures: PictureStore,
+        frames: FrameSelector,
+        cache: MediaCache,
+        tasks: TaskQueue,
     ) -> None:
         self._name = settings.index_model
         self._budget = settings.index_seconds
         self._key = f"index by {self._name}, {DECODING_VERSION}"
         self._pictures = pictures
-        self._chooser = chooser
+        self._frames = frames
         self._cache = cache
         self._tasks = tasks
 
-    def get(self, video: Upload) -> Task[Vectors]:
-        """Starts it if need be, from where an earlier process stopped."""
-        key = (video.sha256, self._key)
+    def is_needed(self, video: Upload) -> bool:
+        return self._frames.is_long(video)
+
+    def track(self, video: Upload, subtitles: Upload | None = None) -> FrameIndex:
+        return FrameIndex(video, self._task(video), self._name)
+
+    def _task(self, video: Upload) -> Task[Vectors]:
+        key = (video.sha256, self._key, self._budget)
         if task := self._tasks.get(key):
             return task
-        saved = self._cache.get(*key, ".safetensors")
+        saved = self._cache.get(video.sha256, self._key, ".safetensors")
         index = Vectors(**safetensors.numpy.load(saved)) if saved else Vectors()
         task = Task(self._pictures.path(video), Progress(STAGE, file=video.name), index)
         is_whole = index.seconds[0] >= self._budget
         return self._tasks.start(key, task, None if is_whole else lambda task: self._build(task, video))
 
-    def search(self, index: Vectors, words: str, count: int) -> list[Hit]:
-        """The best first."""
-        if not len(index.times) or not words:
-            return []
-        with foreground():
-            processor, model = load_helper(self._name, "siglip")
-            tokens = processor(
-                text=[words], padding="max_length", max_length=64, truncation=True, return_tensors="pt"
-            )
-            query = _unit(model.get_text_features(tokens["input_ids"]).pooler_output.numpy())[0]
-        scores = index.vectors @ query * float(model.logit_scale.exp()) + float(model.logit_bias)
-        hits: list[Hit] = []
-        for best in np.argsort(-scores):
-            time = float(index.times[best])
-            if len(hits) < count and all(abs(time - hit.time) >= APART_SECONDS for hit in hits):
-                hits.append(Hit(time, float(scores[best]), float(scores[best] - np.median(scores))))
-        return hits
-
     def _build(self, task: Task[Vectors], video: Upload) -> None:
-        task.step_aside()
-        shots = self._chooser.shots(video, threading.Event(), lambda progress: None)
+        task.yield_slot()
+        shots = self._frames.shots(video, threading.Event(), lambda progress: None)
         if shots is None:  # the scan was cancelled
             task.is_cancelled = True
             return

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from pipeline.conversation import Passage
 
-MOST_WORDS = 48
+MAX_KEYWORDS = 48
 # English words that ask, or that speak of the video itself. In other languages they stay in the search.
 ASKING = """
 a about after again all also an and any anybody anyone anything appear appeared appears are around as at be
@@ -25,7 +25,7 @@ UNSPACED = r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]"  # scripts that put no s
 def keywords(question: str) -> list[str]:
     asking = set(ASKING.split())
     words = re.findall(r"[^\s!-/:-@\[-`{-~¿¡“”‘’«»。、，？！]+", question.casefold())  # noqa: RUF001
-    return [word for word in words if word not in asking][:MOST_WORDS]
+    return [word for word in words if word not in asking][:MAX_KEYWORDS]
 
 
 def matching(passages: Sequence[Passage], words: Sequence[str]) -> list[int]:

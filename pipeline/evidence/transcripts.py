@@ -1,46 +1,76 @@
 """What is said in a video: attached subtitles, or else its own, or else Whisper's transcript."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import astuple
-from pathlib import PurePath
 
 from pipeline.conversation import Passage, Upload
-from pipeline.errors import FrametalkError
 from pipeline.events import Progress
 from pipeline.evidence.helper_models import load_helper
+from pipeline.evidence.keyword_search import matching
+from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
 from pipeline.media.container import MIME_BY_FORMAT
 from pipeline.media.sound import has_sound, read_sound
 from pipeline.media.subtitles import embedded_subtitles, read_subtitles
-from pipeline.runtime.tasks import Task, Tasks
+from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
-from pipeline.store.pictures import Pictures
+from pipeline.store.pictures import PictureStore
 
 VERSION = 1  # raise it when the same sound gives other passages
 STAGE = "Transcribing"
 
-Transcript = Task[list[Passage]]
+TranscriptTask = Task[list[Passage]]
 
 
-class Transcripts:
-    def __init__(self, settings: Settings, pictures: Pictures, cache: MediaCache, tasks: Tasks) -> None:
+class Transcript(Track):
+    task: TranscriptTask
+
+    @property
+    def passages(self) -> Sequence[Passage]:
+        return self.task.result
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.passages
+
+    def search(self, keywords: Sequence[str], limit: int) -> list[Match]:
+        passages = self.passages
+        return [Match(passages[index].start, index) for index in matching(passages, keywords)[:limit]]
+
+    def pending_notice(self) -> str:
+        return f"The transcript of {self.video.name} is not ready, so this answer may miss what is said."
+
+    def failure_notice(self, cause: str) -> str:
+        return f"The speech in {self.video.name} could not be transcribed. {cause}"
+
+
+class SpeechSource(EvidenceSource):
+    name = SourceName.SPEECH
+    has_text = True
+
+    def __init__(
+        self, settings: Settings, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue
+    ) -> None:
+        self.disabled_by = "--no-speech" if settings.no_speech else None
         self._settings = settings
         self._pictures = pictures
         self._cache = cache
         self._tasks = tasks
 
-    def get(self, video: Upload, subtitles: Upload | None = None) -> Transcript:
-        """Starts it if need be, from where an earlier process stopped."""
-        key = (video.sha256, subtitles and subtitles.sha256, "transcript")
+    def track(self, video: Upload, subtitles: Upload | None = None) -> Transcript:
+        return Transcript(video, self._task(video, subtitles))
+
+    def _task(self, video: Upload, subtitles: Upload | None) -> TranscriptTask:
+        from_sound_key = (video.sha256, self._key, self._settings.no_speech)
+        key = (video.sha256, subtitles.sha256) if subtitles else from_sound_key
         if task := self._tasks.get(key):
             return task
         path, duration = self._pictures.path(video), video.info.duration or 0
         task = Task(path, Progress(STAGE, file=video.name), [])
         if subtitles:
-            if listening := self._tasks.get((video.sha256, None, "transcript")):
-                listening.is_cancelled = True  # it starts again if anybody still asks for it
+            if listening := self._tasks.get(from_sound_key):
+                listening.cancel_unless_awaited()  # it starts again if anybody still asks for it
             task.result = read_subtitles(self._pictures.path(subtitles), subtitles.name)
         elif not self._settings.no_speech and video.info.mime in MIME_BY_FORMAT.values():
             task.result = embedded_subtitles(path, video.name)
@@ -51,7 +81,7 @@ class Transcripts:
         task.result = [passage for passage in task.result if passage.start < duration]
         return self._tasks.start(key, task, None)
 
-    def _listen(self, task: Transcript, video: Upload, start: float) -> None:
+    def _listen(self, task: TranscriptTask, video: Upload, start: float) -> None:
         from pipeline.evidence import whisper  # it imports torch
 
         duration = video.info.duration or 0
@@ -79,26 +109,3 @@ class Transcripts:
         self._cache.offer(
             video.sha256, self._key, ".json", json.dumps([heard, list(map(astuple, passages))]).encode()
         )
-
-
-def pair_subtitles(messages: Sequence[Sequence[Upload]]) -> dict[str, Upload]:
-    """By video's id. A file goes with the video of its name, or else with the one that was sent last."""
-    pairs: dict[str, Upload] = {}
-    videos: list[Upload] = []
-    latest: list[Upload] = []
-    for uploads in messages:
-        latest = [upload for upload in uploads if upload.info.kind == "video"] or latest
-        videos += latest
-        for subtitles in (upload for upload in uploads if upload.info.kind == "subtitles"):
-            # clip.srt, or clip.en.srt
-            names = {_stem(subtitles.name), re.sub(r"\.[\w-]+$", "", _stem(subtitles.name))}
-            matches = [video for video in videos if _stem(video.name) in names][-1:] or latest
-            if len(matches) != 1:
-                advice = "give it the name of its video" if matches else "attach its video too"
-                raise FrametalkError(f"Cannot tell which video {subtitles.name} is for; {advice}.")
-            pairs[matches[0].id] = subtitles
-    return pairs
-
-
-def _stem(name: str) -> str:
-    return PurePath(name).stem.casefold()

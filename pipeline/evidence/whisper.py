@@ -10,23 +10,23 @@ import numpy as np
 import torch
 
 from pipeline.conversation import Passage
-from pipeline.runtime import tasks as background
+from pipeline.runtime import tasks
 
 RATE = 16_000
 WINDOW = 30 * RATE  # all that Whisper hears at once
 OVERLAP = RATE  # of a window without speech, in case a word begins at its very end
-MOST_TOKENS_A_SECOND = 30  # enough for scripts that take a token a byte; it only ends a loop sooner
+MAX_TOKENS_PER_SECOND = 30  # enough for scripts that take a token a byte; it only ends a loop sooner
 MARGIN = RATE // 2  # heard before and after the speech
 # Whisper's authors' own thresholds for a failed transcription.
-LEAST_CONFIDENCE = -1.0
+MIN_LOGPROB = -1.0
 LOOPING_COMPRESSION = 2.4
 
-Span = tuple[int, int]  # samples
+SampleRange = tuple[int, int]  # samples
 
 
 def speech_windows(
     sound: Iterable[np.ndarray], start: float
-) -> Iterator[tuple[float, np.ndarray, list[Span]]]:
+) -> Iterator[tuple[float, np.ndarray, list[SampleRange]]]:
     """From `start` on: each window's time, its samples, and the speech in them, which may be none."""
     detect = _detector()
     held, position = np.zeros(0, np.float32), 0  # `held` begins at `position`
@@ -54,12 +54,12 @@ def speech_windows(
 
 
 def transcribe(
-    processor: Any, model: Any, time: float, samples: np.ndarray, spans: list[Span]
+    processor: Any, model: Any, time: float, samples: np.ndarray, spans: list[SampleRange]
 ) -> list[Passage]:
     first, last = max(spans[0][0] - MARGIN, 0), min(spans[-1][1] + MARGIN, len(samples))
     spoken_seconds = sum(end - start for start, end in spans) / RATE
     tokens, confidence = _generate(processor, model, samples[first:last], spoken_seconds)
-    if confidence < LEAST_CONFIDENCE:
+    if confidence < MIN_LOGPROB:
         return []
     segments = list(_segments(processor.tokenizer, tokens, (last - first) / RATE))
     texts = [text for _, _, text in segments]
@@ -90,7 +90,7 @@ def _generate(
             encoder_outputs=model.get_encoder()(features),  # or detecting the language would encode it too
             return_timestamps=True,
             force_unique_generate_call=True,
-            max_new_tokens=min(int(MOST_TOKENS_A_SECOND * spoken_seconds) + 16, 440),
+            max_new_tokens=min(int(MAX_TOKENS_PER_SECOND * spoken_seconds) + 16, 440),
             return_dict_in_generate=True,
             output_scores=True,
             **task,
@@ -122,7 +122,7 @@ def _segments(tokenizer: Any, tokens: list[int], seconds: float) -> Iterator[tup
             yield times[index], times[index + 1], " ".join(text.split())
 
 
-def _detector() -> Callable[[np.ndarray], list[Span]]:
+def _detector() -> Callable[[np.ndarray], list[SampleRange]]:
     """Silero's, which keeps a state: one for each recording."""
     threads = torch.get_num_threads()
     import silero_vad
@@ -131,7 +131,7 @@ def _detector() -> Callable[[np.ndarray], list[Span]]:
     with warnings.catch_warnings(action="ignore"):
         model = silero_vad.load_silero_vad()
 
-    def detect(samples: np.ndarray) -> list[Span]:
+    def detect(samples: np.ndarray) -> list[SampleRange]:
         if np.abs(samples).max() < 1e-3:  # digital silence
             return []
         found = silero_vad.get_speech_timestamps(
@@ -139,7 +139,7 @@ def _detector() -> Callable[[np.ndarray], list[Span]]:
             model,
             min_silence_duration_ms=300,
             speech_pad_ms=150,
-            progress_tracking_callback=lambda percent: background.pause(),
+            progress_tracking_callback=lambda percent: tasks.pause(),
         )
         return [(span["start"], span["end"]) for span in found]
 

@@ -25,14 +25,18 @@ FAMILIES: dict[str, type[Family]] = {
 }
 
 
-def unadapted(config: dict[str, Any]) -> str | None:
+def unsupported_reason(config: dict[str, Any]) -> str | None:
     """Why the engine cannot run such a checkpoint, or None if it can."""
     model_type = str(config.get("model_type"))
-    return FAMILIES[model_type].lacks(config) if model_type in FAMILIES else f"its model type is {model_type}"
+    return (
+        FAMILIES[model_type].unsupported_part(config)
+        if model_type in FAMILIES
+        else f"its model type is {model_type}"
+    )
 
 
 def family_for(config: dict[str, Any], name: str) -> type[Family]:
-    if cause := unadapted(config):
+    if cause := unsupported_reason(config):
         raise FrametalkError(
             f"Cannot run {name} on this back end: {cause}, which has no adapter; try --backend plain."
         )

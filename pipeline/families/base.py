@@ -12,12 +12,12 @@ import numpy as np
 from PIL import Image
 
 from pipeline.conversation import MediaInfo, Message, Shown
-from pipeline.engine.prompt import Prompt, Segment, Visual
+from pipeline.engine.detokenizer import Detokenizer, IncrementalDetokenizer
+from pipeline.engine.prompt import Prompt, Segment, VisualSpan
 from pipeline.errors import FrametalkError
-from pipeline.families.chat_template import Preset, Template
+from pipeline.families.chat_template import ChatTemplate, Preset
 from pipeline.families.parts import ModelParts
-from pipeline.families.tokens import Markup, Piece, PromptTokenizer
-from pipeline.models.checkpoint import read_end_tokens
+from pipeline.families.tokens import Markup, Piece, PromptTokenizer, read_end_tokens
 from pipeline.settings import Detail
 
 ReadPicture = Callable[[Shown, int], Image.Image]  # a video's frame by its place among those shown
@@ -32,8 +32,7 @@ class Family(ABC):
 
     message_tokens = 16  # at most what the template adds to a message
     placeholder_tokens = 2  # and to a placeholder
-    frame_edge = 0
-    most_frames: int | None = None
+    max_frames: int | None = None
     takes_videos = False  # otherwise a video is its frames, each with an image's placeholder
     default_template = "user-assistant"
     after_placeholder = "\n"  # where the template does not say
@@ -41,7 +40,6 @@ class Family(ABC):
     def __init__(
         self,
         folder: Path,
-        detail: Detail,
         template: Preset | str | None = None,
         tables: Mapping[str, np.ndarray] | None = None,
         reduces_frames: bool = True,
@@ -54,14 +52,14 @@ class Family(ABC):
 
         self._processor = processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
         self._config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        self._detail, self._tables, self._reduces_frames = detail, tables or {}, reduces_frames
+        self._tables, self._reduces_frames = tables or {}, reduces_frames
         self.tokenizer = PromptTokenizer(processor.tokenizer.backend_tokenizer)
         self._set_up()
 
         placeholders = {kind: self._placeholder(kind) for kind in ("image", "video")[: 1 + self.takes_videos]}
         self._kinds = {text: kind for kind, text in placeholders.items()}
         self._split = re.compile(f"(\0\\d+\0|{'|'.join(map(re.escape, self._kinds))})").split
-        self.template = Template(
+        self.template = ChatTemplate(
             processor, template, placeholders, self.default_template, self.after_placeholder
         )
         self.end_tokens = read_end_tokens(folder, processor.tokenizer) | self.template.end_tokens
@@ -70,7 +68,7 @@ class Family(ABC):
         self._preprocessing = hashlib.sha256(preprocessing.encode()).hexdigest()[:16]
 
     @staticmethod
-    def lacks(config: dict[str, Any]) -> str | None:
+    def unsupported_part(config: dict[str, Any]) -> str | None:
         """The part of such a checkpoint that it has no way to run, if any."""
         decoder = config.get("text_config", {}).get("model_type", "llama")
         return None if decoder in DECODERS else f"its decoder is {decoder}"
@@ -79,8 +77,14 @@ class Family(ABC):
     @abstractmethod
     def parts(model: Any) -> ModelParts: ...
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+    def frame_edge(self, detail: Detail) -> int:
+        return 0
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
         return 1, 1
+
+    def detokenizer(self) -> Detokenizer:
+        return IncrementalDetokenizer(self.tokenizer.backend)
 
     def text_tokens(self, text: str) -> int:
         return len(self.tokenizer.encode(text))
@@ -116,7 +120,7 @@ class Family(ABC):
                 pieces += [Markup(markup), *fills[self._kinds[slot]].popleft()]
                 continue
             message = messages[int(slot.strip("\0"))]
-            if self.tokenizer.spells(message.token_ids, message.text):
+            if self.tokenizer.decodes_to(message.token_ids, message.text):
                 # A model that went on from "Assistant:" has the space among its own tokens.
                 markup = markup if generation_prompt.endswith(" ") else markup.removesuffix(" ")
                 pieces += [Markup(markup), message.token_ids]
@@ -129,7 +133,7 @@ class Family(ABC):
         """The prompt's own tokens as text, with a label in the place of each visual span."""
         return "".join(
             f"[{len(segment)} visual tokens]"
-            if isinstance(segment, Visual)
+            if isinstance(segment, VisualSpan)
             else self.tokenizer.backend.decode(list(segment), skip_special_tokens=False)
             for segment in self.layout(messages, unread).segments
         )
@@ -159,10 +163,10 @@ class Family(ABC):
         how: str = "",
         count: int = 0,
         **more: Any,
-    ) -> Visual:
+    ) -> VisualSpan:
         """A frame, or one of a photo's `count` units. `how` is whatever else decides its embeddings."""
         which = frame_name(shown, index) if shown.times else f"tile {index} of {shown.tiles}"
-        return Visual(
+        return VisualSpan(
             sha256=shown.upload.sha256,
             variant=", ".join(filter(None, [which, how, self._preprocessing])),
             length=length,

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from pipeline.conversation import Message, Shown
-from pipeline.engine.prompt import Segment, Visual
+from pipeline.engine.prompt import Segment, VisualSpan
 from pipeline.families.base import Family, Fill, ReadPicture
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Piece
@@ -42,16 +42,16 @@ class Blip2(Family):
 
     def _set_up(self) -> None:
         self._places = self._tables.get(FRAME_POSITIONS, ())
-        self.most_frames = len(self._places) or None
+        self.max_frames = len(self._places) or None
 
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
         return [[self._picture(shown, index, read) for index in range(len(shown.times) or 1)]]
 
-    def _picture(self, shown: Shown, index: int, read: ReadPicture) -> Visual:
+    def _picture(self, shown: Shown, index: int, read: ReadPicture) -> VisualSpan:
         length, pixels = self._config.num_query_tokens, partial(self._image_pixels, shown, index, read)
-        if not (shown.times and self.most_frames):
+        if not (shown.times and self.max_frames):
             return self._visual(shown, index, length, pixels)
-        place = min(index, index * self.most_frames // len(shown.times))  # another model may have chosen more
+        place = min(index, index * self.max_frames // len(shown.times))  # another model may have chosen more
         add = partial(np.add, self._places[place])
         return self._visual(shown, index, length, pixels, f"in place {place}", assemble=add)
 
@@ -59,6 +59,6 @@ class Blip2(Family):
         """It was trained with the picture before all text, even the start token. Later ones cannot be."""
         first = next((message for message in messages if message.role == "user"), messages[0])
         count = sum(len(shown.times) or 1 for shown in first.media)
-        leading = [index for index, piece in enumerate(pieces) if isinstance(piece, Visual)][:count]
+        leading = [index for index, piece in enumerate(pieces) if isinstance(piece, VisualSpan)][:count]
         rest = [piece for index, piece in enumerate(pieces) if index not in leading]
         return [*self.tokenizer.segments(pieces[i] for i in leading), *super()._segments(rest, messages)]

@@ -9,10 +9,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import FrametalkError, gist
+from pipeline.errors import FrametalkError, error_summary
 
 # As transformers has it: each message is a role and its parts, of the types "image", "video" and "text".
-Conversation = list[dict[str, Any]]
+TemplateMessages = list[dict[str, Any]]
 
 FIRST, SECOND, THIRD = "\0a", "\0b", "\0c"  # texts for trying a template out
 
@@ -25,7 +25,7 @@ class Preset:
     after_opening: str = "\n\n"
     has_system: bool = True
 
-    def __call__(self, conversation: Conversation, eos: str) -> str:
+    def __call__(self, conversation: TemplateMessages, eos: str) -> str:
         system = next((m["content"] for m in conversation if m["role"] == "system"), self.opening)
         if system and not self.has_system:
             raise ValueError("there is no system role")
@@ -72,7 +72,7 @@ def read_template(choice: str | None) -> Preset | str | None:
     return jinja
 
 
-class Template:
+class ChatTemplate:
     """Templates differ in what they take. It tries each thing once, and reshapes conversations to suit."""
 
     def __init__(
@@ -91,7 +91,7 @@ class Template:
             source = PRESETS[default]
             self.notices = (f"This model has no chat template, so {default} is used; see --chat-template.",)
 
-        self._apply: Callable[[Conversation], str]
+        self._apply: Callable[[TemplateMessages], str]
         self._takes_parts = self._takes_system = self._takes_repeats = True
         if isinstance(source, Preset):
             self._apply = partial(source, eos=tokenizer.eos_token or "\n")
@@ -119,7 +119,7 @@ class Template:
         )
         self.stops = () if self.end_tokens else tuple(re.findall(r"^\s*\S+", between))
 
-    def render(self, conversation: Conversation) -> str:
+    def render(self, conversation: TemplateMessages) -> str:
         """Up to where the next answer begins."""
         if not self._takes_system:
             conversation = _merged([{**m, "role": m["role"].replace("system", "user")} for m in conversation])
@@ -130,19 +130,21 @@ class Template:
         try:
             return self._apply(conversation)
         except Exception as error:
-            raise FrametalkError(f"The chat template cannot take this chat: {gist(error)}.") from error
+            raise FrametalkError(
+                f"The chat template cannot take this chat: {error_summary(error)}."
+            ) from error
 
     def _written(self, part: dict[str, str]) -> str:
         return part["text"] if part["type"] == "text" else self._placeholders[part["type"]]
 
-    def _writes(self, conversation: Conversation, *texts: str) -> bool:
+    def _writes(self, conversation: TemplateMessages, *texts: str) -> bool:
         with suppress(FrametalkError):
             rendered = self.render(conversation)
             return all(text in rendered for text in texts)
         return False
 
 
-def _merged(conversation: Conversation) -> Conversation:
+def _merged(conversation: TemplateMessages) -> TemplateMessages:
     """One message for each run of a role, with its files first."""
     merged = []
     for role, messages in groupby(conversation, key=lambda message: message["role"]):
@@ -152,7 +154,7 @@ def _merged(conversation: Conversation) -> Conversation:
     return merged
 
 
-def _chat(*roles: str) -> Conversation:
+def _chat(*roles: str) -> TemplateMessages:
     return [
         {"role": role, "content": [_text(text)]}
         for role, text in zip(roles, (FIRST, SECOND, THIRD), strict=False)

@@ -13,6 +13,7 @@ from pipeline.engine.prompt import Segment
 from pipeline.families.base import Family, Fill, ReadPicture
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece
+from pipeline.settings import Detail
 
 QUARTERS = (2, 2)  # and then the whole photo
 
@@ -25,8 +26,8 @@ class Idefics2(Family):
 
         return ModelParts.of(model, vision, unit_edge=None)
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
-        wanted = self._detail == "exact" or (self._detail == "balanced" and limit > 4)
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
+        wanted = detail == "exact" or (detail == "balanced" and limit > 4)
         return QUARTERS if wanted and self._processor.image_processor.do_image_splitting else (1, 1)
 
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:

@@ -19,9 +19,9 @@ class Llava(Family):
     """Also runs what `assembly/original.py` makes of the original training code's checkpoints."""
 
     @staticmethod
-    def lacks(config: dict[str, Any]) -> str | None:
+    def unsupported_part(config: dict[str, Any]) -> str | None:
         tower = config.get("vision_config", {}).get("model_type", "clip_vision_model")
-        return Family.lacks(config) if tower in CLASS_TOKENS else f"its vision tower is {tower}"
+        return Family.unsupported_part(config) if tower in CLASS_TOKENS else f"its vision tower is {tower}"
 
     @staticmethod
     def parts(model: Any) -> ModelParts:

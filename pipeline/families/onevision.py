@@ -9,10 +9,11 @@ import numpy as np
 import torch
 
 from pipeline.conversation import MediaInfo, Shown
-from pipeline.engine.prompt import Visual
+from pipeline.engine.prompt import VisualSpan
 from pipeline.families.base import Fill, ReadPicture
 from pipeline.families.llava import Llava
 from pipeline.families.parts import ModelParts
+from pipeline.settings import Detail
 
 
 class OneVision(Llava):
@@ -32,9 +33,9 @@ class OneVision(Llava):
             model, vision, edge, tables={"newline": inner.image_newline.float().numpy(force=True)}
         )
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
         rows, columns = self._own_tiles(info)
-        keeps_grid = self._detail == "exact" or (self._detail == "balanced" and rows * columns < limit)
+        keeps_grid = detail == "exact" or (detail == "balanced" and rows * columns < limit)
         return (rows, columns) if keeps_grid else (1, 1)
 
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
@@ -42,7 +43,7 @@ class OneVision(Llava):
             return [[self._photo(shown, read)]]
         return [[self._frame(shown, index, read) for index in range(len(shown.times))]]
 
-    def _photo(self, shown: Shown, read: ReadPicture) -> Visual:
+    def _photo(self, shown: Shown, read: ReadPicture) -> VisualSpan:
         info, edge = shown.upload.info, self._config.vision_config.image_size
         has_grid = shown.tiles != (1, 1) or self._own_tiles(info) == (1, 1)
 
@@ -64,7 +65,7 @@ class OneVision(Llava):
             length = self._processor._get_number_of_features(info.height, info.width, edge, edge)
         return self._visual(shown, 0, length, pixels, assemble=stitch, is_tiled=True)
 
-    def _frame(self, shown: Shown, index: int, read: ReadPicture) -> Visual:
+    def _frame(self, shown: Shown, index: int, read: ReadPicture) -> VisualSpan:
         is_last = index == len(shown.times) - 1
 
         def pool(features: np.ndarray) -> np.ndarray:
@@ -74,7 +75,7 @@ class OneVision(Llava):
 
         length = math.ceil(math.isqrt(self._image_tokens) / 2) ** 2 + is_last
         pixels = partial(self._frame_pixels, shown, index, read)
-        return self._visual(shown, index, length, pixels, "the last" * is_last, assemble=pool)
+        return self._visual(shown, index, length, pixels, "the last" if is_last else "", assemble=pool)
 
     def _own_tiles(self, info: MediaInfo) -> tuple[int, int]:
         from transformers.image_processing_utils import select_best_resolution

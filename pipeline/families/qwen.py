@@ -12,11 +12,12 @@ import numpy as np
 import torch
 
 from pipeline.conversation import MediaInfo, Shown
-from pipeline.engine.prompt import Segment, Visual
-from pipeline.errors import FrametalkError, gist
+from pipeline.engine.prompt import Segment, VisualSpan
+from pipeline.errors import FrametalkError, error_summary
 from pipeline.families.base import Family, Fill, ReadPicture, frame_name
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup
+from pipeline.settings import Detail
 
 START, END = "<|vision_start|>", "<|vision_end|>"
 # It does not cut tiles. Here they, like a frame's edge, only bound the area.
@@ -44,10 +45,13 @@ class Qwen25VL(Family):
             _take_deep_stack(model.get_decoder())
         return ModelParts.of(model, vision, None, axes=3, extra_width=depth * tower.config.out_hidden_size)
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+    def frame_edge(self, detail: Detail) -> int:
+        return FRAME_EDGES.get(detail, 0)
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
         side = math.ceil(math.sqrt(info.width * info.height) / TILE_EDGE)
-        if self._detail != "exact":
-            side = min(side, PHOTO_TILES[self._detail], math.isqrt(max(limit - 1, 1)))
+        if detail != "exact":
+            side = min(side, PHOTO_TILES[detail], math.isqrt(max(limit - 1, 1)))
         return side, side
 
     def _set_up(self) -> None:
@@ -55,7 +59,6 @@ class Qwen25VL(Family):
         self._span, self._patch_size = tower.temporal_patch_size, tower.patch_size
         self._token_edge = tower.patch_size * tower.spatial_merge_size
         self._resized = lru_cache(256)(self._processors_size)
-        self.frame_edge = FRAME_EDGES.get(self._detail, 0)
 
     def _placeholder(self, kind: str) -> str:
         return START + super()._placeholder(kind) + END
@@ -63,7 +66,7 @@ class Qwen25VL(Family):
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
         return [[Markup(START), *self._units(shown, read), Markup(END)]]
 
-    def _units(self, shown: Shown, read: ReadPicture) -> list[Visual]:
+    def _units(self, shown: Shown, read: ReadPicture) -> list[VisualSpan]:
         height, width = size = self._size(shown)
         rows, columns, count = height // self._token_edge, width // self._token_edge, len(shown.times) or 1
         units = []
@@ -86,7 +89,7 @@ class Qwen25VL(Family):
         """[time, row, column]. Units with no text between them count from the same start."""
         positions, start, end = [], 0, 0
         for segment in segments:
-            if isinstance(segment, Visual):
+            if isinstance(segment, VisualSpan):
                 moment, rows, columns = segment.grid
                 positions.append(start + np.mgrid[moment : moment + 1, :rows, :columns].reshape(3, -1))
                 end = max(end, positions[-1].max() + 1)
@@ -104,7 +107,9 @@ class Qwen25VL(Family):
                 len(shown.times), math.ceil(info.height * scale), math.ceil(info.width * scale)
             )
         except ValueError as error:
-            raise FrametalkError(f"This model cannot take {shown.upload.name}: {gist(error)}.") from error
+            raise FrametalkError(
+                f"This model cannot take {shown.upload.name}: {error_summary(error)}."
+            ) from error
 
     def _processors_size(self, frames: int, height: int, width: int) -> tuple[int, int]:
         """By the processor's own rule, which may count the frames, on a tensor without data."""

@@ -10,11 +10,12 @@ import numpy as np
 import torch
 
 from pipeline.conversation import MediaInfo, Shown
-from pipeline.engine.prompt import Visual
+from pipeline.engine.prompt import VisualSpan
 from pipeline.families.base import Family, Fill, ReadPicture
 from pipeline.families.parts import ModelParts, Patchwise
 from pipeline.families.smolvlm_vision import PatchwiseEncoder, TileEncoder
 from pipeline.families.tokens import Markup, Piece
+from pipeline.settings import Detail
 
 PLAIN_PHOTO_TILES = 4  # the most for a photo without print
 LEGIBLE = 14  # pixels of height for a small letter; at 8 the model already misreads digits
@@ -37,11 +38,15 @@ class Idefics3(Family):
         )
         return ModelParts.of(model, vision, edge, patchwise=patchwise)
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+    def frame_edge(self, detail: Detail) -> int:
+        scale = self.frame_scales.get(detail, 0) * self._reduces_frames
+        return round(scale * self._edge / self._token_edge) * self._token_edge
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
         rows, columns = self._own_tiles(info)
-        if self._detail == "exact":
+        if detail == "exact":
             return rows, columns
-        if self._detail == "fast":
+        if detail == "fast":
             return 1, 1
         # The checkpoint enlarges every photo to its full grid. That is only worth it for small print.
         most = min(info.width * info.height // self._edge**2, PLAIN_PHOTO_TILES)
@@ -56,14 +61,12 @@ class Idefics3(Family):
                 rows -= 1
             else:
                 columns -= 1
-        most_rows, most_columns = self._covering(info, scale)
-        return min(rows, most_rows), min(columns, most_columns)
+        max_rows, max_columns = self._covering(info, scale)
+        return min(rows, max_rows), min(columns, max_columns)
 
     def _set_up(self) -> None:
         self._edge: int = self._processor.image_processor.max_image_size["longest_edge"]
         self._token_edge: int = self._config.vision_config.patch_size * self._config.scale_factor
-        scale = self.frame_scales.get(self._detail, 0) * self._reduces_frames
-        self.frame_edge = round(scale * self._edge / self._token_edge) * self._token_edge
 
     def _own_tiles(self, info: MediaInfo) -> tuple[int, int]:
         _, rows, columns = self._processor.image_processor.get_number_of_image_patches(
@@ -96,13 +99,13 @@ class Idefics3(Family):
         pairs: Iterator[tuple[Piece, Piece]] = zip(map(Markup, before), units, strict=True)
         return [[*(piece for pair in pairs for piece in pair), Markup(last)]]
 
-    def _tiles(self, shown: Shown, count: int, read: ReadPicture) -> Iterator[Visual]:
+    def _tiles(self, shown: Shown, count: int, read: ReadPicture) -> Iterator[VisualSpan]:
         tiles = lru_cache(1)(partial(self._tile_pixels, shown, read))  # all are cut at once
         for index in range(count):
             pixels = partial(lambda i: tiles()[i], index)
             yield self._visual(shown, index, self._unit_tokens(shown), pixels, count=count)
 
-    def _frames(self, shown: Shown, read: ReadPicture) -> Iterator[Visual]:
+    def _frames(self, shown: Shown, read: ReadPicture) -> Iterator[VisualSpan]:
         length, previous = self._unit_tokens(shown), None
         for index in range(len(shown.times)):
             if not (shown.edge and self._reduces_frames):
@@ -155,7 +158,7 @@ class SmolVLM(Idefics3):
     _frame_pixels = Family._frame_pixels
 
     @staticmethod
-    def lacks(config: dict[str, Any]) -> None:
+    def unsupported_part(config: dict[str, Any]) -> None:
         return None
 
     def _text(self, shown: Shown) -> str:

@@ -1,13 +1,16 @@
 """Tokenizing a prompt so that only the template can produce special tokens."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
-from pipeline.engine.prompt import Segment, Visual
+from pipeline.engine.prompt import Segment, VisualSpan
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,7 @@ class Markup:
 
 
 # A plain string is what a user or a model wrote, and stays text. A tuple is token ids.
-Piece = Markup | str | tuple[int, ...] | Visual
+Piece = Markup | str | tuple[int, ...] | VisualSpan
 
 
 class PromptTokenizer:
@@ -38,7 +41,7 @@ class PromptTokenizer:
     def encode(self, text: str) -> list[int]:
         return list(self.backend.encode(text, add_special_tokens=False).ids)
 
-    def spells(self, token_ids: tuple[int, ...], text: str) -> bool:
+    def decodes_to(self, token_ids: tuple[int, ...], text: str) -> bool:
         """Whether these tokens are this answer. They are not once a stop string has cut the text short."""
         return bool(token_ids) and self.backend.decode(token_ids, skip_special_tokens=False).lstrip() == text
 
@@ -55,20 +58,26 @@ class PromptTokenizer:
         segments: list[Segment] = []
         for is_text, run in groupby(self._without_markup(pieces), key=lambda piece: isinstance(piece, str)):
             if is_text:
-                is_first = not segments or (apart and isinstance(segments[-1], Visual))
+                is_first = not segments or (apart and isinstance(segments[-1], VisualSpan))
                 tokenizer = self.backend if is_first else self._later
                 segments.append(tokenizer.encode("".join(map(str, run)), add_special_tokens=False).ids)
             else:
                 segments += (piece for piece in run if not isinstance(piece, str))
         return [segment for segment in segments if len(segment)]
 
-    def _without_markup(self, pieces: Iterable[Piece]) -> Iterator[str | tuple[int, ...] | Visual]:
+    def _without_markup(self, pieces: Iterable[Piece]) -> Iterator[str | tuple[int, ...] | VisualSpan]:
         for piece in pieces:
             if isinstance(piece, Markup):
                 for index, text in enumerate(self._split(piece.text)):
                     yield (self._special[text],) if index % 2 else text
             else:
                 yield piece
+
+
+def read_end_tokens(folder: Path, tokenizer: Any) -> frozenset[int]:
+    path = folder / "generation_config.json"
+    ends = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
+    return frozenset([tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]) - {None}
 
 
 def _for_text(description: str) -> Tokenizer:

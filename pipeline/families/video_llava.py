@@ -11,7 +11,7 @@ from pipeline.families.parts import ModelParts
 
 class VideoLlava(Llava):
     takes_videos = True
-    most_frames = 8  # what it was trained on
+    max_frames = 8  # what it was trained on
 
     @staticmethod
     def parts(model: Any) -> ModelParts:

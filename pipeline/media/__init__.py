@@ -8,13 +8,13 @@ from pathlib import Path
 from pipeline.conversation import MediaInfo
 from pipeline.media import folder, lettering
 from pipeline.media.image import open_image
-from pipeline.media.source import MAX_BYTES, TOO_LARGE, Source, UnreadableError
+from pipeline.media.source import MAX_BYTES, TOO_LARGE, MediaSource, UnreadableError
 from pipeline.media.subtitles import SUBTITLES, are_subtitles
 from pipeline.media.video import VideoSource
 from pipeline.settings import DEFAULT_FPS
 
 
-def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> Source:
+def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaSource:
     """`name` is what errors call the file. `fps` is for a folder of frames."""
     if path.is_dir():
         return folder.open_folder(path, name, fps)

@@ -16,10 +16,10 @@ FETCH_SECONDS = 60
 
 
 @dataclass(frozen=True)
-class Allowed:
+class MediaAllowlist:
     hosts: Sequence[str] = ()  # each is a name for ports 80 and 443, or name:port
     root: Path | None = None
-    most_fetched_bytes: int = 0
+    max_fetched_bytes: int = 0
 
     def fetch(self, url: str) -> Iterator[bytes]:
         def check(request: httpx.Request) -> None:
@@ -27,7 +27,7 @@ class Allowed:
             if host not in map(str.lower, self.hosts):
                 raise UnreadableError(name_of(url), f"{host} is not one of this server's --fetch-host")
 
-        with fetching(url, self.most_fetched_bytes, FETCH_SECONDS, check) as (_, chunks):
+        with fetching(url, self.max_fetched_bytes, FETCH_SECONDS, check) as (_, chunks):
             yield from chunks
 
     def path(self, name: str) -> Path:

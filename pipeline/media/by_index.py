@@ -12,7 +12,7 @@ from pipeline.errors import FrametalkError
 from pipeline.media.source import TIME_DECIMALS, UnreadableError
 
 PROGRAM = Path(__file__).with_name("decord_process.py")
-PATIENCE_SECONDS = 15  # and a second more for each frame
+TIMEOUT_SECONDS = 15  # and a second more for each frame
 
 
 class DecordError(UnreadableError):
@@ -39,9 +39,7 @@ def decord_frames(
             *map(str, (count, *indices)),
         ]
         try:
-            output = subprocess.run(
-                command, capture_output=True, check=True, timeout=PATIENCE_SECONDS + count
-            )
+            output = subprocess.run(command, capture_output=True, check=True, timeout=TIMEOUT_SECONDS + count)
         except subprocess.SubprocessError as error:
             raise DecordError(name, "decord failed on it, or took too long") from error
         for index, time in json.loads(output.stdout.splitlines()[-1]):

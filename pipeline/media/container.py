@@ -27,7 +27,7 @@ MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 
 @dataclass(frozen=True)
-class Timeline:
+class FrameTable:
     """The arrays have an entry for each frame, in the order of display."""
 
     origin: int  # the first frame's timestamp, in the stream's time base
@@ -54,13 +54,13 @@ def open_video(path: Path, name: str) -> tuple[InputContainer, av.VideoStream]:
     raise UnreadableError(name, "it has no picture")
 
 
-def read_timeline(path: Path, name: str) -> Timeline:
+def read_frame_table(path: Path, name: str) -> FrameTable:
     stat = path.stat()
     return _scan(path, name, stat.st_size, stat.st_ctime_ns)
 
 
 @lru_cache(maxsize=8)  # one upload is opened to probe, to sample and to encode it
-def _scan(path: Path, name: str, size: int, changed: int) -> Timeline:
+def _scan(path: Path, name: str, size: int, changed: int) -> FrameTable:
     """Headers lie about duration and frame count, so read every packet's time instead."""
     container, stream = open_video(path, name)
     stamps, sizes, is_key = array("q"), array("i"), array("b")
@@ -95,7 +95,7 @@ def _scan(path: Path, name: str, size: int, changed: int) -> Timeline:
     last_frame = last[1] * tick or (np.median(np.diff(times)) if len(times) > 1 else 0.04)
     duration = round(float(times[-1] + last_frame), TIME_DECIMALS)
     keyframes = np.flatnonzero(np.asarray(is_key)[order])
-    return Timeline(origin, origin * tick, times, np.asarray(sizes)[order], keyframes, duration, cut_short)
+    return FrameTable(origin, origin * tick, times, np.asarray(sizes)[order], keyframes, duration, cut_short)
 
 
 def _claimed_size(path: Path) -> int:

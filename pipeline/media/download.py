@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 import httpx
 
-from pipeline.errors import gist, writing
-from pipeline.events import Progress, Report
+from pipeline.errors import error_summary, writing
+from pipeline.events import Progress, ProgressCallback
 from pipeline.media.source import MAX_BYTES, UnreadableError
 from pipeline.strings import in_bytes, one_line
 
@@ -27,7 +27,7 @@ def name_of(url: str) -> str:
     return one_line(re.sub(r"(?<=//)[^/]*@|[?#].*", "", url))
 
 
-def download(url: str, folder: Path, report: Report) -> Path:
+def download(url: str, folder: Path, on_progress: ProgressCallback) -> Path:
     """The file is named after the URL's last part."""
     last_part = unquote(name_of(url).rstrip("/").rpartition("/")[2])
     path = folder / (re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", last_part)[-60:].strip(". ") or "download")
@@ -39,25 +39,25 @@ def download(url: str, folder: Path, report: Report) -> Path:
         for chunk in chunks:
             file.write(chunk)
             if file.tell() >= 10**6:
-                report(Progress("Downloading, MB", file.tell() // 10**6, total // 10**6, path.name))
+                on_progress(Progress("Downloading, MB", file.tell() // 10**6, total // 10**6, path.name))
     return path
 
 
 @contextmanager
 def fetching(
     url: str,
-    most_bytes: int = MAX_BYTES,
-    most_seconds: float = math.inf,
+    max_bytes: int = MAX_BYTES,
+    max_seconds: float = math.inf,
     check: Callable[[httpx.Request], None] = lambda request: None,
 ) -> Iterator[tuple[int, Iterator[bytes]]]:
     """Its stated size, or 0, and its bytes. `check` sees each request before it is sent, redirects too."""
-    name, deadline = name_of(url), time.monotonic() + most_seconds
+    name, deadline = name_of(url), time.monotonic() + max_seconds
 
     def check_limits(size: int) -> None:
-        if size > most_bytes:
-            raise UnreadableError(name, f"it is over the limit of {in_bytes(most_bytes)}")
+        if size > max_bytes:
+            raise UnreadableError(name, f"it is over the limit of {in_bytes(max_bytes)}")
         if time.monotonic() > deadline:
-            raise UnreadableError(name, f"it took over {most_seconds} seconds")
+            raise UnreadableError(name, f"it took over {max_seconds} seconds")
 
     def chunks(response: httpx.Response) -> Iterator[bytes]:
         size = 0
@@ -84,4 +84,4 @@ def fetching(
             check_limits(total := int(response.headers.get("content-length", 0)))
             yield total, chunks(response)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-        raise UnreadableError(name, f"the download failed ({gist(error)})") from error
+        raise UnreadableError(name, f"the download failed ({error_summary(error)})") from error

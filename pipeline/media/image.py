@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, ImageSequence, U
 from pillow_heif import register_heif_opener
 
 from pipeline.conversation import MediaInfo
-from pipeline.errors import FrametalkError, gist
+from pipeline.errors import FrametalkError, error_summary
 from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
 
 register_heif_opener()
@@ -78,7 +78,7 @@ def _decoding(name: str) -> Iterator[None]:
     except FrametalkError:
         raise
     except Exception as error:  # Pillow's plugins raise OSError, SyntaxError, ValueError, EOFError and more
-        raise UnreadableError(name, f"the image is damaged ({gist(error)})") from error
+        raise UnreadableError(name, f"the image is damaged ({error_summary(error)})") from error
 
 
 def _decoded(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:

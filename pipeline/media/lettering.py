@@ -7,15 +7,15 @@ from PIL import Image
 EDGE = 2048  # no model looks closer than this
 HEIGHTS = (4, 8, 16, 32)  # letters are gathered into lines in bands, each from this height to 2.5 times it
 INK = 24  # of 255: how far it stands out from its surroundings
-FEWEST_IN_LINE = 4
-FEWEST_LETTERS = 16
+MIN_LETTERS_IN_LINE = 4
+MIN_LETTERS = 16
 
 
 def letter_height(image: Image.Image) -> float | None:
     """Of the smaller letters, as a share of the picture's longer side. None unless it has lines of print."""
     gray = np.asarray(image.convert("L"))
     heights = [height for paper in (gray, 255 - gray) for height in _letters_in_lines(paper)]
-    return float(np.percentile(heights, 25)) / max(image.size) if len(heights) >= FEWEST_LETTERS else None
+    return float(np.percentile(heights, 25)) / max(image.size) if len(heights) >= MIN_LETTERS else None
 
 
 def _letters_in_lines(gray: np.ndarray) -> list[float]:
@@ -47,7 +47,8 @@ def _lines(
         bars[y - h // 5 : y + h // 5 + 1, x : x + w + h] = 1
     labels = cv2.connectedComponents(bars)[1][middles, left]
     return [
-        np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) >= FEWEST_IN_LINE)
+        np.flatnonzero(labels == label)
+        for label in np.flatnonzero(np.bincount(labels) >= MIN_LETTERS_IN_LINE)
     ]
 
 

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +12,7 @@ from PIL import Image, ImageOps
 from pipeline.conversation import Box, Origin, Upload
 from pipeline.errors import FrametalkError
 from pipeline.media.image import FORMATS
-from pipeline.media.source import UnreadableError, check_size, fitted, on_screen
-from pipeline.store.pictures import Pictures
+from pipeline.media.source import MediaSource, UnreadableError, check_size, fitted, on_screen
 from pipeline.strings import clock
 
 LARGEST_EDGE = 2048  # no model here looks closer
@@ -55,15 +53,14 @@ def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
     return np.asarray(values > values.max() / 4, np.uint8)
 
 
-def cut(pictures: Pictures, upload: Upload, mark: Mark) -> tuple[bytes, Origin]:
+def cut(source: MediaSource, upload: Upload, mark: Mark) -> tuple[bytes, Origin]:
     """The part as a PNG, and where it was."""
     time = duration = upload.info.duration
     if duration and mark.time is not None and not 0 <= mark.time <= duration + 0.5:
         raise FrametalkError(f"{upload.name} has no such time: it is {clock(duration)} long.")
-    with closing(pictures.open(upload)) as source:
-        if duration:
-            time = on_screen(source, duration / 2 if mark.time is None else mark.time)
-        image = source.read(time or 0).image
+    if duration:
+        time = on_screen(source, duration / 2 if mark.time is None else mark.time)
+    image = source.read(time or 0).image
 
     shape = None if mark.mask is None else _scaled(mark.mask, image.size, upload.name)
     box = mark.box if shape is None else cv2.boundingRect(shape)

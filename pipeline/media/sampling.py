@@ -3,7 +3,7 @@
 import numpy as np
 
 from pipeline.media.scan import SAME, Shots
-from pipeline.media.source import Source, on_screen
+from pipeline.media.source import MediaSource, on_screen
 from pipeline.runtime.cores import cores
 
 ALIKE = 10.0  # the difference over which pictures stop counting as the same view
@@ -24,7 +24,9 @@ def needs_scan(start: float, end: float, count: int) -> bool:
     return 1 < count < round(end - start)
 
 
-def choose_times(source: Source, start: float, end: float, count: int, shots: Shots | None) -> list[float]:
+def choose_times(
+    source: MediaSource, start: float, end: float, count: int, shots: Shots | None
+) -> list[float]:
     """Up to `count`: those that tell the most about `shots` or, without any, evenly spaced ones."""
     times = _telling(shots, start, end, count) if shots else _middles(start, end, count)
     return sorted({on_screen(source, time) for time in times})

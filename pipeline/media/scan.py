@@ -10,13 +10,13 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pipeline.media.container import Timeline
-from pipeline.media.source import Source
+from pipeline.media.container import FrameTable
+from pipeline.media.source import MediaSource
 from pipeline.media.video import VideoSource
 
-LOOK_SECONDS = 0.5
-FEWEST_LOOKS, MOST_LOOKS = 64, 14_400
-MOST_SHOTS = 2048
+SAMPLE_SECONDS = 0.5
+MIN_SAMPLES, MAX_SAMPLES = 64, 14_400
+MAX_SHOTS = 2048
 GLANCE = (48, 32)  # the size at which pictures are compared
 SAME = 2.5  # a root mean square difference, of 255, that is only noise
 
@@ -44,7 +44,7 @@ class Shots:
         return np.asarray(np.sqrt(np.maximum(own + own[:, None] - 2 * products, 0)))
 
 
-def scan(source: Source, start: float, end: float, advance: Callable[[float], None]) -> Shots:
+def scan(source: MediaSource, start: float, end: float, advance: Callable[[float], None]) -> Shots:
     """`advance` is told the share that is done, and may raise to end the scan."""
 
     def glances() -> Iterator[tuple[float, np.ndarray]]:
@@ -60,25 +60,25 @@ def scan(source: Source, start: float, end: float, advance: Callable[[float], No
     return _group(glances())
 
 
-def _looks(source: Source, start: float, end: float) -> np.ndarray:
-    count = int(np.clip((end - start) / LOOK_SECONDS, FEWEST_LOOKS, MOST_LOOKS))
+def _looks(source: MediaSource, start: float, end: float) -> np.ndarray:
+    count = int(np.clip((end - start) / SAMPLE_SECONDS, MIN_SAMPLES, MAX_SAMPLES))
     pixels = source.info.width * source.info.height
     if not isinstance(source, VideoSource):
-        count = int(np.clip(WORK / (WORK_PER_STILL * pixels), FEWEST_LOOKS, count))
+        count = int(np.clip(WORK / (WORK_PER_STILL * pixels), MIN_SAMPLES, count))
     wanted = np.linspace(start, end, count, endpoint=False) + (end - start) / count / 2
     frames = np.unique(np.searchsorted(source.times, wanted, "right").clip(1) - 1)
     if isinstance(source, VideoSource):
-        frames = _affordable(source.timeline, frames, pixels)
+        frames = _affordable(source.frame_table, frames, pixels)
         frames = frames[frames >= np.searchsorted(source.times, start, "right") - 1]
     return np.asarray(source.times[frames])
 
 
-def _affordable(timeline: Timeline, frames: np.ndarray, pixels: int) -> np.ndarray:
+def _affordable(frame_table: FrameTable, frames: np.ndarray, pixels: int) -> np.ndarray:
     """Keyframes first, which are quick to reach, and then the most eventful of `frames`."""
-    keyframes = np.union1d([0], timeline.keyframes)
+    keyframes = np.union1d([0], frame_table.keyframes)
     keys = keyframes[np.searchsorted(keyframes, frames, "right") - 1]  # where decoding each must begin
     work = np.concatenate(
-        [[0], np.cumsum(timeline.sizes * float(WORK_PER_BYTE) + pixels)]
+        [[0], np.cumsum(frame_table.sizes * float(WORK_PER_BYTE) + pixels)]
     )  # before each frame
     reach: dict[int, int] = {}  # by keyframe, the last frame decoded from it
 
@@ -95,21 +95,21 @@ def _affordable(timeline: Timeline, frames: np.ndarray, pixels: int) -> np.ndarr
     stride = int(sum(cost(key, key) for key in own_keys) // (WORK / 2)) + 1
     left = WORK - sum(take(key, key) for key in own_keys[::stride])
     # Whatever it costs, no long stretch goes unseen for lack of keyframes.
-    step = max(len(frames) // FEWEST_LOOKS, 1)
+    step = max(len(frames) // MIN_SAMPLES, 1)
     for index in range(step, len(frames), step):
         if keys[index] <= frames[index - step]:
             left -= take(int(keys[index]), int(frames[index]))
-    for index in np.argsort(-_surprise(timeline, frames), kind="stable"):
+    for index in np.argsort(-_surprise(frame_table, frames), kind="stable"):
         if cost(key := int(keys[index]), frame := int(frames[index])) <= left:
             left -= take(key, frame)
     is_reached = frames <= np.array([reach.get(key, -1) for key in keys.tolist()])
     return np.union1d(list(reach), frames[is_reached])
 
 
-def _surprise(timeline: Timeline, frames: np.ndarray) -> np.ndarray:
+def _surprise(frame_table: FrameTable, frames: np.ndarray) -> np.ndarray:
     """The bytes spent just before each frame, against what is usual around it."""
-    sizes = timeline.sizes.copy()
-    sizes[timeline.keyframes] = 0  # large whether anything changed or not
+    sizes = frame_table.sizes.copy()
+    sizes[frame_table.keyframes] = 0  # large whether anything changed or not
     totals = np.cumsum(sizes)[frames]
     spent = totals - np.concatenate([totals[:1], totals[:1], totals])[: len(totals)]  # over two looks
     around = np.lib.stride_tricks.sliding_window_view(np.pad(spent, 30, "symmetric"), 61)
@@ -128,7 +128,7 @@ def _group(glances: Iterable[tuple[float, np.ndarray]]) -> Shots:
         runs.append([time])
         firsts.append(glance)
         steps.append(step)
-        if len(runs) > MOST_SHOTS:  # the least new one goes
+        if len(runs) > MAX_SHOTS:  # the least new one goes
             least = int(np.argmin(steps[:-1]))
             del runs[least], firsts[least], steps[least]
             steps[least] = _difference(firsts[least - 1], firsts[least])

@@ -6,7 +6,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from pipeline.media.container import open_video, read_timeline
+from pipeline.media.container import open_video, read_frame_table
 from pipeline.media.video import decodable_frames
 
 DRIFT_SECONDS = 0.1  # beyond this, a gap in the timestamps is filled and an overlap is cut
@@ -20,7 +20,7 @@ def has_sound(path: Path, name: str) -> bool:
 
 def read_sound(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
     """Mono float32, in pieces of up to a second or so. Nothing for a video without sound."""
-    timeline = read_timeline(path, name)
+    frame_table = read_frame_table(path, name)
     container, _ = open_video(path, name)
     with container:
         tracks = [track for track in container.streams.audio if track.codec_context]
@@ -31,8 +31,8 @@ def read_sound(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
         for frame in decodable_frames(container.demux(track)):
             if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it can change part-way
                 resampler = av.AudioResampler("flt", "mono", rate)
-            start = position if frame.time is None else round((frame.time - timeline.start) * rate)
-            if start > timeline.duration * rate:
+            start = position if frame.time is None else round((frame.time - frame_table.start) * rate)
+            if start > frame_table.duration * rate:
                 return
             if start < position - DRIFT_SECONDS * rate:
                 continue

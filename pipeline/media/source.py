@@ -23,7 +23,7 @@ class Frame:
     image: Image.Image  # RGB, upright, square pixels
 
 
-class Source(Protocol):
+class MediaSource(Protocol):
     info: MediaInfo
     times: np.ndarray  # of every frame, ascending from 0
 
@@ -42,7 +42,7 @@ class UnreadableError(FrametalkError):
         return type(self), self._parts  # so that it can come back from a replica
 
 
-def on_screen(source: Source, time: float) -> float:
+def on_screen(source: MediaSource, time: float) -> float:
     """The time of the frame that a player shows at `time`."""
     return float(source.times[max(int(np.searchsorted(source.times, time, "right")) - 1, 0)])
 

@@ -9,7 +9,7 @@ from typing import Any
 import av
 
 from pipeline.conversation import MediaInfo, Passage
-from pipeline.media.container import open_video, read_timeline
+from pipeline.media.container import open_video, read_frame_table
 from pipeline.media.source import UnreadableError
 
 MAX_BYTES = 10**7
@@ -47,7 +47,7 @@ def embedded_subtitles(path: Path, name: str) -> list[Passage]:
         if not tracks:
             return []
         track = min(tracks, key=lambda track: not track.disposition & kinds.default)
-        return _passages(container, track, read_timeline(path, name).start)
+        return _passages(container, track, read_frame_table(path, name).start)
 
 
 def _passages(container: Any, track: Any, origin: float) -> list[Passage]:

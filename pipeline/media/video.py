@@ -13,7 +13,7 @@ from PIL import Image
 
 from pipeline.conversation import MediaInfo
 from pipeline.media import hdr
-from pipeline.media.container import MIME_BY_FORMAT, open_video, read_timeline
+from pipeline.media.container import MIME_BY_FORMAT, open_video, read_frame_table
 from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
 from pipeline.runtime.cores import cores
 
@@ -33,9 +33,9 @@ class VideoSource:
     def __init__(self, path: Path, name: str) -> None:
         self._path = path
         self._name = name
-        self.timeline = read_timeline(path, name)
-        self.times = self.timeline.times
-        self._key_times = self.times[self.timeline.keyframes]
+        self.frame_table = read_frame_table(path, name)
+        self.times = self.frame_table.times
+        self._key_times = self.times[self.frame_table.keyframes]
         self._can_seek = True
         self._reformatter = VideoReformatter()  # setting one up takes longer than using it
         self._open()
@@ -63,10 +63,10 @@ class VideoSource:
         check_size(self._name, self._stream.width, self._stream.height)
         self._decode_next()
         width, height = self.read(self._position).image.size
-        duration = self.timeline.duration
+        duration = self.frame_table.duration
         notices = [f"{self._name} is cut short; only its first {duration:.1f} seconds could be read."]
         mime = MIME_BY_FORMAT[self._container.format.name.split(",")[0]]
-        return MediaInfo("video", width, height, duration, mime, tuple(notices * self.timeline.cut_short))
+        return MediaInfo("video", width, height, duration, mime, tuple(notices * self.frame_table.cut_short))
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self._path, self._name)
@@ -87,7 +87,7 @@ class VideoSource:
         stamp = frame.dts if frame.pts is None else frame.pts
         if stamp is not None:
             self._frame = frame
-            self._position = float(np.round((stamp - self.timeline.origin) * self._tick, TIME_DECIMALS))
+            self._position = float(np.round((stamp - self.frame_table.origin) * self._tick, TIME_DECIMALS))
         return True
 
     def _jump(self, time: float) -> None:
@@ -96,7 +96,9 @@ class VideoSource:
             # MPEG-TS seeks to any packet and then waits for the next keyframe, so aim before the last.
             for aim in (time, self._keyframe_before(time) - 1):
                 with suppress(av.FFmpegError, OverflowError):
-                    self._container.seek(self.timeline.origin + round(aim / self._tick), stream=self._stream)
+                    self._container.seek(
+                        self.frame_table.origin + round(aim / self._tick), stream=self._stream
+                    )
                     self._restart_decoding()
                     if self._decode_next() and self._position <= time:
                         return

@@ -1,6 +1,5 @@
 """Finding a checkpoint: a folder, or a model on the hub."""
 
-import hashlib
 import io
 import json
 import warnings
@@ -13,15 +12,12 @@ from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.utils import validate_repo_id
 from tqdm import tqdm
 
-from pipeline.errors import FrametalkError, gist, writing
-from pipeline.events import Progress, Report
+from pipeline.errors import FrametalkError, error_summary, writing
+from pipeline.events import Progress, ProgressCallback
+from pipeline.models.files import CODE_FILES, MODEL_FILES, PICKLED_FILES, TRAINED_BESIDE_LORA
+from pipeline.models.fingerprint import fingerprint
 
 CONFIG = "config.json"
-# Repositories also hold the same weights in other formats, often in subfolders.
-MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
-CODE_FILES = ("*.py",)
-PICKLED_FILES = ("pytorch_model*.bin", "adapter_model.bin")  # all that older research checkpoints have
-TRAINED_BESIDE_LORA = "non_lora_trainables.bin"  # by the original LLaVA code
 
 
 @dataclass(frozen=True)
@@ -48,17 +44,17 @@ class Checkpoint:
         """The same, with every JSON file."""
         return self._fetch(("*.json",), lambda progress: None)
 
-    def fetch(self, report: Report) -> Path:
-        return self._fetch(MODEL_FILES, report)
+    def fetch(self, on_progress: ProgressCallback) -> Path:
+        return self._fetch(MODEL_FILES, on_progress)
 
-    def fetch_in_any_format(self, report: Report) -> Path:
-        folder = self._fetch((*MODEL_FILES, TRAINED_BESIDE_LORA), report)
-        return folder if any(folder.glob("*.safetensors")) else self._fetch(PICKLED_FILES, report)
+    def fetch_in_any_format(self, on_progress: ProgressCallback) -> Path:
+        folder = self._fetch((*MODEL_FILES, TRAINED_BESIDE_LORA), on_progress)
+        return folder if any(folder.glob("*.safetensors")) else self._fetch(PICKLED_FILES, on_progress)
 
-    def _fetch(self, patterns: tuple[str, ...], report: Report) -> Path:
+    def _fetch(self, patterns: tuple[str, ...], on_progress: ProgressCallback) -> Path:
         if self.is_local:
             return Path(self.name)
-        return _download(self.name, self.revision, patterns + CODE_FILES * self.with_code, report)
+        return _download(self.name, self.revision, patterns + CODE_FILES * self.with_code, on_progress)
 
 
 def find_checkpoint(
@@ -86,25 +82,11 @@ def read_config(folder: Path, name: str, file: str = CONFIG) -> dict[str, Any]:
         raise FrametalkError(f"Cannot load {name}: it has no readable {file}.") from error
 
 
-def read_end_tokens(folder: Path, tokenizer: Any) -> frozenset[int]:
-    path = folder / "generation_config.json"
-    ends = json.loads(path.read_bytes()).get("eos_token_id") if path.exists() else None
-    return frozenset([tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]) - {None}
-
-
-def fingerprint(folder: Path) -> str:
-    """Changes when a file is overwritten, even by a copy that keeps its size and modification time."""
-    patterns = (*MODEL_FILES, *PICKLED_FILES, TRAINED_BESIDE_LORA)
-    stats = [(path.name, path.stat()) for pattern in patterns for path in sorted(folder.glob(pattern))]
-    facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]
-
-
 def _download(
     name: str,
     revision: str | None,
     patterns: tuple[str, ...],
-    report: Report = lambda progress: None,
+    on_progress: ProgressCallback = lambda progress: None,
 ) -> Path:
     class Reporter(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -113,7 +95,9 @@ def _download(
         def display(self, *args: Any, **kwargs: Any) -> None:
             # The hub draws three bars. This one counts the bytes written, resumed ones included.
             if self.desc.startswith("Reconstructing") and (self.total or 0) >= 10**6:
-                report(Progress("Downloading the model, MB", int(self.n) // 10**6, int(self.total) // 10**6))
+                on_progress(
+                    Progress("Downloading the model, MB", int(self.n) // 10**6, int(self.total) // 10**6)
+                )
 
     with writing(f"the download of {name}"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Not enough free disk space")  # the failed write says so
@@ -142,4 +126,4 @@ def _why(error: Exception) -> str:
         return f"the hub answered with status {response.status_code}; try again later"
     if isinstance(error, hub_errors.LocalEntryNotFoundError):
         return "the hub cannot be reached, and the first start needs a network"
-    return f"the download broke off ({gist(error)}); start again to resume it"
+    return f"the download broke off ({error_summary(error)}); start again to resume it"

@@ -10,9 +10,9 @@ import transformers
 
 from pipeline.backends.neuron.manifest import is_compiled
 from pipeline.backends.torch import devices
-from pipeline.errors import FrametalkError, gist
-from pipeline.events import Report
-from pipeline.families import unadapted
+from pipeline.errors import FrametalkError, error_summary
+from pipeline.events import ProgressCallback
+from pipeline.families import unsupported_reason
 from pipeline.families.chat_template import read_template
 from pipeline.models.assembly.assembled import assembling
 from pipeline.models.checkpoint import Checkpoint, find_checkpoint
@@ -23,16 +23,18 @@ from pipeline.settings import Backend, CompileSettings, Settings
 from pipeline.store.weights_cache import WeightsCache
 
 if TYPE_CHECKING:
-    from pipeline.models.loaders.zerogpu import WaitingModel
+    from pipeline.models.loaders.zerogpu import HostModel
 
 
-def load_model(settings: Settings, weights: WeightsCache, report: Report) -> Model | PlainModel:
+def load_model(
+    settings: Settings, weights: WeightsCache, on_progress: ProgressCallback
+) -> Model | PlainModel:
     read_template(settings.chat_template)  # so that a typo is known before a download
     if settings.backend == "neuron" or is_compiled(settings.model):
         from pipeline.models.loaders.neuron import load_compiled
 
         with _working_on(settings.model, "load"):
-            return load_compiled(settings, report)
+            return load_compiled(settings, on_progress)
 
     base, is_converted = _find_base(settings, weights)
     # A converted model starts without its config, which could need the network.
@@ -42,43 +44,43 @@ def load_model(settings: Settings, weights: WeightsCache, report: Report) -> Mod
             case "openvino":
                 from pipeline.models.loaders.openvino import load_openvino
 
-                return load_openvino(checkpoint, settings, weights, report)
+                return load_openvino(checkpoint, settings, weights, on_progress)
             case "torch":
                 from pipeline.models.loaders.torch import load_torch
 
-                return load_torch(checkpoint, settings, report)
+                return load_torch(checkpoint, settings, on_progress)
             case _:
                 from pipeline.models.loaders.plain import load_plain
 
-                return load_plain(checkpoint, settings, report)
+                return load_plain(checkpoint, settings, on_progress)
 
 
-def load_for_zerogpu(settings: Settings, weights: WeightsCache, report: Report) -> "WaitingModel":
-    from pipeline.models.loaders.zerogpu import load_waiting
+def load_for_zerogpu(settings: Settings, weights: WeightsCache, on_progress: ProgressCallback) -> "HostModel":
+    from pipeline.models.loaders.zerogpu import load_host_model
 
     base, _ = _find_base(settings, weights)
     with _working_on(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
-        return load_waiting(checkpoint, settings, report)
+        return load_host_model(checkpoint, settings, on_progress)
 
 
 def memory_needed(settings: Settings, weights: WeightsCache) -> int:
     """An estimate, in bytes, of a loaded model's weights and its full KV pool."""
-    from pipeline.models.weights import Blueprint
+    from pipeline.models.weights import WeightLoader
 
     pool = settings.kv_cache_mb * 10**6
     if is_compiled(settings.model):
         return pool + sum(path.stat().st_size for path in Path(settings.model).expanduser().iterdir())
     base, _ = _find_base(settings, weights)
     with _working_on(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
-        blueprint = Blueprint(checkpoint)
+        loader = WeightLoader(checkpoint)
         if settings.backend == "zerogpu":  # whose pool is in another process
-            return blueprint.footprint.weight_bytes("none", torch.bfloat16)
+            return loader.footprint.weight_bytes("none", torch.bfloat16)
         on_openvino = choose_backend(settings, checkpoint, is_converted=False) == "openvino"
-    quantize = blueprint.saved_as or settings.quantize.replace("auto", "int8" if on_openvino else "none")
+    quantize = loader.saved_as or settings.quantize.replace("auto", "int8" if on_openvino else "none")
     dtype = torch.float32 if on_openvino else devices.precision(devices.find(settings.device))
     if on_openvino and quantize != "none":
         dtype = torch.float16  # on average: it compresses all the other weights but the token embeddings
-    return pool + blueprint.footprint.weight_bytes(quantize, dtype)
+    return pool + loader.footprint.weight_bytes(quantize, dtype)
 
 
 def _find_base(settings: Settings, weights: WeightsCache) -> tuple[Checkpoint, bool]:
@@ -97,7 +99,7 @@ def compile_model(
     options: CompileSettings,
     folder: Path,
     weights: WeightsCache,
-    report: Report,
+    on_progress: ProgressCallback,
     notify: Callable[[str], None],
 ) -> None:
     from pipeline.backends.neuron.tracer import tracer_for
@@ -112,7 +114,7 @@ def compile_model(
     with _working_on(settings.model, "compile"):
         tracer = tracer_for(options.target)
         with assembling(find_checkpoint(settings.model, None, False), settings, weights) as checkpoint:
-            compile_checkpoint(checkpoint, settings, options, tracer, folder, report, notify)
+            compile_checkpoint(checkpoint, settings, options, tracer, folder, on_progress, notify)
 
 
 @contextmanager
@@ -126,7 +128,7 @@ def _working_on(model: str, verb: str) -> Iterator[None]:
     except FrametalkError:
         raise
     except Exception as error:
-        raise FrametalkError(f"Cannot {verb} {model}: {gist(error)}.") from error
+        raise FrametalkError(f"Cannot {verb} {model}: {error_summary(error)}.") from error
 
 
 def choose_backend(settings: Settings, checkpoint: Checkpoint, is_converted: bool) -> Backend:
@@ -136,6 +138,6 @@ def choose_backend(settings: Settings, checkpoint: Checkpoint, is_converted: boo
     if is_converted and not on_gpu and not settings.trust_remote_code:
         return "openvino"
     config = checkpoint.config()
-    if unadapted(config) or (checkpoint.with_code and "auto_map" in config):
+    if unsupported_reason(config) or (checkpoint.with_code and "auto_map" in config):
         return "plain"
     return "torch" if on_gpu or config.get("quantization_config") else "openvino"

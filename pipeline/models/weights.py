@@ -10,9 +10,10 @@ from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.quantizers_utils import should_convert_module
 
 from pipeline.backends.torch import devices
-from pipeline.backends.torch.footprint import PRECISIONS, USUAL_CONTEXT, Footprint
+from pipeline.backends.torch.footprint import DEFAULT_CONTEXT, PRECISIONS, Footprint
+from pipeline.backends.torch.layers import kv_shape, quantized_layers
 from pipeline.conversation import ModelIdentity
-from pipeline.errors import FrametalkError, gist
+from pipeline.errors import FrametalkError, error_summary
 from pipeline.models.assembly.tensors import stored_tensors
 from pipeline.models.checkpoint import Checkpoint
 from pipeline.settings import Settings
@@ -21,7 +22,7 @@ from pipeline.settings import Settings
 logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
 
 
-class Blueprint:
+class WeightLoader:
     """All that the config tells about a model, and the way to load it."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -44,7 +45,7 @@ class Blueprint:
         self._unquantized = sorted(set(linear) - self.projections)
 
         text = config.get_text_config(decoder=True)
-        self.context: int = getattr(text, "max_position_embeddings", None) or USUAL_CONTEXT
+        self.context: int = getattr(text, "max_position_embeddings", None) or DEFAULT_CONTEXT
         self.ties_head = bool(skeleton.all_tied_weights_keys)
         quantized = sum(linear[name].weight.numel() for name in self.projections)
         layer_count, heads, width = kv_shape(text)
@@ -63,7 +64,7 @@ class Blueprint:
             name,
             settings.quantize,
             choices=[self.saved_as] if self.saved_as else PRECISIONS,
-            tokens=min(settings.context or USUAL_CONTEXT, self.context),
+            tokens=min(settings.context or DEFAULT_CONTEXT, self.context),
             device=device,
             share=1 if device.type == "cpu" else settings.gpu_share,
         )
@@ -89,7 +90,7 @@ class Blueprint:
                     **self._trust,
                 )
         except OSError as error:  # or a caller that is writing would take it for a failed write
-            raise FrametalkError(f"Cannot load {name}: {gist(error)}.") from error
+            raise FrametalkError(f"Cannot load {name}: {error_summary(error)}.") from error
         if missing := sorted(loaded["missing_keys"]):
             raise FrametalkError(
                 f"Cannot load {name}: it lacks {len(missing)} weights, such as {missing[0]}."
@@ -126,27 +127,6 @@ def save_description(model: Any, source: Path, folder: Path) -> None:
     model.config.save_pretrained(folder)
     for settings in source.glob("generation_config.json"):
         (folder / settings.name).write_bytes(settings.read_bytes())
-
-
-def quantized_layers(model: torch.nn.Module) -> dict[str, Any]:
-    return {name: m for name, m in model.named_modules() if type(m).__module__.startswith("bitsandbytes.")}
-
-
-def quantize_rows_alone(model: torch.nn.Module) -> None:
-    """Stop int8 layers from keeping a batch's outlier columns in 16 bits.
-
-    With those, one chat's answer would depend on the others in its step, and no graph could hold the step.
-    """
-    for layer in quantized_layers(model).values():
-        if hasattr(layer, "state"):
-            layer.state.threshold = 0.0
-
-
-def kv_shape(config: Any) -> tuple[int, int, int]:
-    """A decoder's layers, key heads, and their width."""
-    heads = config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width
 
 
 def _decoder_layers(model: Any) -> torch.nn.Module:

@@ -2,36 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
-from pipeline.conversation import MediaInfo, Message, Shown, Upload
-from pipeline.errors import ContextError
+from pipeline.answerers.base import TokenCosts
+from pipeline.conversation import Message, Shown, Upload
+from pipeline.errors import ContextLengthError
 from pipeline.planning.prompting import as_prompted
+from pipeline.settings import Detail
 from pipeline.strings import count
 
-MOST_UNITS = 1024  # for one file, before the context is counted
+MAX_UNITS = 1024  # for one file, before the context is counted
 REGION_UNITS = 5  # a marked region is asked about at once, and is a close look already
-
-
-class TokenCosts(Protocol):
-    """All that a budget has to know of a model."""
-
-    message_tokens: int  # at most what the template adds to a message
-    frame_edge: int  # for `Shown.edge` in a video's overview
-    most_frames: int | None  # of one video
-
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
-        """The rows and columns for an image: no more than `limit` units, if the detail setting allows."""
-
-    def text_tokens(self, text: str) -> int: ...
-
-    def media_tokens(self, shown: Shown) -> int: ...
 
 
 @dataclass(frozen=True)
 class Budget:
     costs: TokenCosts
     context: int
+    detail: Detail = "balanced"
+
+    @property
+    def frame_edge(self) -> int:
+        return self.costs.frame_edge(self.detail)
 
     @property
     def prompt_limit(self) -> int:
@@ -44,13 +35,13 @@ class Budget:
         return self.context * 3 // 4
 
     @property
-    def speech_limit(self) -> int:
+    def passage_limit(self) -> int:
         """For one video in one turn: some four minutes of talk, in the default context."""
         return self.context // 8
 
     def holds_whole(self, transcript: str) -> bool:
         """With a margin for its heading. The first test spares an hour's text the tokenizer."""
-        limit = self.speech_limit * 9 // 10
+        limit = self.passage_limit * 9 // 10
         return len(transcript) < 10 * limit and self.costs.text_tokens(transcript) < limit
 
     def evidence_room(self, messages: Sequence[Message]) -> int:
@@ -71,18 +62,19 @@ class Budget:
         def draft(upload: Upload, limit: int) -> Shown:
             info = upload.info
             if info.duration is not None:
-                shown = min(frames(upload), limit, self.costs.most_frames or limit)
-                return Shown(upload, times=(info.duration,) * shown, edge=self.costs.frame_edge)
+                shown = min(frames(upload), limit, self.costs.max_frames or limit)
+                return Shown(upload, times=(info.duration,) * shown, edge=self.frame_edge)
             if info.kind == "subtitles":
                 return Shown(upload)
             return Shown(
-                upload, tiles=self.costs.tiles(info, min(limit, REGION_UNITS) if info.origin else limit)
+                upload,
+                tiles=self.costs.tiles(info, min(limit, REGION_UNITS) if info.origin else limit, self.detail),
             )
 
         def tokens(drafts: list[Shown]) -> int:
             return sum(self.costs.media_tokens(s) for s in drafts if s.upload.info.kind != "subtitles")
 
-        wanted = drafts = [draft(upload, MOST_UNITS) for upload in uploads]
+        wanted = drafts = [draft(upload, MAX_UNITS) for upload in uploads]
         limit = max((len(shown.times) or shown.tiles[0] * shown.tiles[1] + 1 for shown in wanted), default=1)
         while limit > 1 and tokens(drafts) > self.media_limit:
             limit -= 1
@@ -113,7 +105,7 @@ class Budget:
                 if reserved + _total(kept) > self.prompt_limit:
                     kept, notice = self._compact(kept, reserved)
         if (needed := reserved + _total(kept)) > self.prompt_limit:
-            raise ContextError(
+            raise ContextLengthError(
                 f"This message needs about {needed:,} tokens and the model has room for "
                 f"{self.prompt_limit:,}; shorten it or attach fewer files."
             )

@@ -11,7 +11,7 @@ HEADING_TOKENS = 16
 
 
 @dataclass
-class Wanted:
+class WantedEvidence:
     """Of one video, the most important first."""
 
     video: Upload
@@ -19,16 +19,21 @@ class Wanted:
     passages: list[Passage] = field(default_factory=list)
 
 
-def within(room: int, wanted: Sequence[Wanted], budget: Budget) -> tuple[tuple[Evidence, ...], list[str]]:
-    """And notices. The newest video is served first; its speech gets half, and whatever its frames leave."""
+def fit_evidence(
+    room: int, wanted: Sequence[WantedEvidence], budget: Budget
+) -> tuple[tuple[Evidence, ...], list[str]]:
+    """Trim the evidence to `room` tokens. Return it with notices of what was cut.
+
+    The newest video is served first. Its passages get up to half of the room, plus whatever its frames leave.
+    """
     found, notices = [], []
     for want in reversed(wanted):
         frames = asked = list(dict.fromkeys(want.times))
-        _, reserved = _passages_within(min(room // 2, budget.speech_limit), want, budget)
+        _, reserved = _passages_within(min(room // 2, budget.passage_limit), want, budget)
         while _frame_tokens(want.video, frames, budget) > max(room - reserved, 0):
             frames = frames[:-1]
         room -= _frame_tokens(want.video, frames, budget)
-        passages, tokens = _passages_within(min(room, budget.speech_limit), want, budget)
+        passages, tokens = _passages_within(min(room, budget.passage_limit), want, budget)
         room -= tokens
 
         if len(frames) < len(asked) or (want.passages and not passages):
@@ -42,7 +47,7 @@ def _frame_tokens(video: Upload, frames: list[float], budget: Budget) -> int:
     return budget.costs.media_tokens(Shown(video, tuple(sorted(frames)))) if frames else 0
 
 
-def _passages_within(room: int, want: Wanted, budget: Budget) -> tuple[tuple[Passage, ...], int]:
+def _passages_within(room: int, want: WantedEvidence, budget: Budget) -> tuple[tuple[Passage, ...], int]:
     """In the order in which they are said, and their tokens with the heading's."""
     passages, total = [], budget.costs.text_tokens(want.video.name) + HEADING_TOKENS
     for passage in dict.fromkeys(want.passages):

@@ -1,4 +1,4 @@
-"""From a chat and its next question to exactly what the model will be shown."""
+"""Turns a conversation and its next question into exactly what the model will be shown."""
 
 import threading
 from collections.abc import Collection, Sequence
@@ -6,28 +6,29 @@ from dataclasses import dataclass, replace
 
 from pipeline.conversation import Evidence, Message, Shown, Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Report, Showing
-from pipeline.evidence.catalog import LONG_SECONDS, Videos
-from pipeline.evidence.transcripts import pair_subtitles
+from pipeline.events import ProgressCallback, Showing, Turn
+from pipeline.evidence.catalog import EvidenceCatalog
+from pipeline.evidence.frames import LONG_SECONDS
+from pipeline.evidence.source import SourceName
+from pipeline.evidence.subtitles import pair_subtitles
 from pipeline.planning import timeline
 from pipeline.planning.budget import Budget
 from pipeline.planning.prompting import as_prompted
-from pipeline.planning.retrieval import Awaited, Inquiry
+from pipeline.planning.retrieval import Retriever
 from pipeline.planning.times import videos_meant
-from pipeline.store.chats import Turn
 from pipeline.strings import well_formed
 
-SPEECH_HEAD_START_SECONDS = 15
+HEAD_START_SECONDS = 15  # that a short clip's tracks get before its frames are encoded
 
 
 @dataclass(frozen=True)
 class Plan:
-    media: tuple[Shown, ...]
-    messages: list[Message]  # as they fit the context, with their evidence written out
+    media: tuple[Shown, ...]  # the files that were sent with this question
+    messages: list[Message]  # fitted to the context window, with their evidence written out
     notices: list[str]
     evidence: tuple[Evidence, ...] = ()
-    sections: Sequence[timeline.Section] = ()  # for a timeline, which is answered from these instead
-    is_compacted: bool = False  # a text or a file of the conversation is left out
+    sections: Sequence[timeline.Section] = ()  # a timeline is answered from these instead of `messages`
+    is_compacted: bool = False  # a text or a file of the conversation was left out
 
     def showing(self, turn_id: int | None = None) -> Showing:
         seen = [s.shown for s in self.sections] or [shown for m in self.messages for shown in m.media]
@@ -35,91 +36,95 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Earlier:
-    """The conversation before a turn."""
+class Conversation:
+    """Everything that came before the question."""
 
-    messages: Sequence[Message]
-    uploads: Sequence[Sequence[Upload]]  # by question, subtitles included
+    messages: Sequence[Message] = ()
+    uploads: Sequence[Sequence[Upload]] = ()  # for each earlier question, including subtitle files
 
     @staticmethod
-    def of(turns: Sequence[Turn], system: str) -> "Earlier":
-        return Earlier(_messages(turns, well_formed(system).strip()), [turn.uploads for turn in turns])
+    def of(turns: Sequence[Turn], system: str) -> "Conversation":
+        return Conversation(_messages(turns, well_formed(system).strip()), [turn.uploads for turn in turns])
 
 
 class Planner:
-    """For one turn. It chooses the new files' frames at once, which for a long video takes seconds."""
+    """Plans one turn. Creating it selects the new files' frames, which takes seconds for a long video."""
 
     def __init__(
         self,
-        videos: Videos,
+        catalog: EvidenceCatalog,
         budget: Budget,
-        earlier: Earlier,
+        earlier: Conversation,
         uploads: Sequence[Upload],
         stop: threading.Event,
-        report: Report,
+        on_progress: ProgressCallback,
     ) -> None:
-        self._videos, self._budget, self._stop, self._report = videos, budget, stop, report
+        self._catalog, self._budget, self._stop, self._on_progress = catalog, budget, stop, on_progress
         self._earlier = earlier.messages
         self._uploads = [*earlier.uploads, uploads]
         self._subtitles = pair_subtitles(self._uploads)
-        chooser = videos.chooser
+        frames = catalog.frames
         self._media, self._notices = budget.plan(
-            uploads, chooser.count, lambda upload, count: chooser.overview(upload, count, stop, report)
+            uploads, frames.count, lambda upload, count: frames.overview(upload, count, stop, on_progress)
         )
-        self._notices += chooser.notices(self._media)
-
-    def without_question(self) -> Plan:
-        messages, _ = self._fit("")
-        return Plan(self._media, list(map(as_prompted, messages)), self._notices)
-
-    def start_background_work(self) -> None:
-        """A short clip's speech goes before its frames, or the first question would nearly always miss it."""
-        for video in (upload for upload in self._uploads[-1] if upload.info.kind == "video"):
-            transcript = self._videos.transcripts.get(video, self._subtitles.get(video.id))
-            if (video.info.duration or 0) <= LONG_SECONDS:
-                transcript.wait(self._stop, self._report, SPEECH_HEAD_START_SECONDS)
-            if self._videos.is_long(video):
-                self._videos.indexes.get(video)
-
-    def with_question(self, question: str, wait_for: Collection[Awaited]) -> Plan:
-        if timeline.is_command(question):
-            return self._timeline(question)
-        return self.looking_up(question, ("speech", "index"), wait_for)
+        self._notices += frames.notices(self._media)
 
     def message(self, question: str, evidence: tuple[Evidence, ...] = ()) -> Message:
         return Message("user", question, _pictures(self._media), evidence=evidence)
 
-    def looking_up(self, question: str, sources: Collection[Awaited], wait_for: Collection[Awaited]) -> Plan:
-        messages, compacted = self._fit(question)
-        inquiry = Inquiry(
-            self._videos, self._budget, messages, self._subtitles, sources, wait_for, self._stop, self._report
-        )
-        if evidence := inquiry.find():
-            messages, compacted = self._fit(question, evidence)
-            if compacted:  # which took earlier evidence that this question was counting on
-                bare = [replace(message, evidence=()) for message in inquiry.messages]
-                inquiry = replace(inquiry, messages=bare)
-                evidence = inquiry.find()
-                messages, compacted = self._fit(question, evidence)
-        notices = [*self._notices, *inquiry.notices, *filter(None, [compacted])]
-        is_compacted = [(m.text, m.media) for m in messages[:-1]] != [
-            (m.text, m.media) for m in self._earlier
-        ]
-        return Plan(self._media, list(map(as_prompted, messages)), notices, evidence, (), is_compacted)
+    def start_tracks(self) -> None:
+        """Start the new videos' tracks. A short clip's go first, or its first question would miss them."""
+        for video in (upload for upload in self._uploads[-1] if upload.info.kind == "video"):
+            for source in (source for source in self._catalog.sources.values() if source.is_needed(video)):
+                track = source.track(video, self._subtitles.get(video.id))
+                if (video.info.duration or 0) <= LONG_SECONDS:
+                    track.task.wait(self._stop, self._on_progress, HEAD_START_SECONDS)
 
-    def _timeline(self, question: str) -> Plan:
-        meant = videos_meant(question, self._uploads)
+    def plan_prefill(self) -> Plan:
+        """Plan the files alone, while their question is still being typed."""
+        messages, _ = self._fit("")
+        return Plan(self._media, list(map(as_prompted, messages)), self._notices)
+
+    def plan_question(
+        self, question: str, sources: Collection[SourceName], wait_for: Collection[str]
+    ) -> Plan:
+        messages, compaction_notice = self._fit(question)
+        retriever = Retriever(
+            self._catalog.frames,
+            [source for name, source in self._catalog.sources.items() if name in sources],
+            wait_for,
+            self._budget,
+            messages,
+            self._subtitles,
+            self._stop,
+            self._on_progress,
+        )
+        if evidence := retriever.retrieve():
+            messages, compaction_notice = self._fit(question, evidence)
+            if compaction_notice:  # it removed earlier evidence, which this question may have relied on
+                without_evidence = [replace(message, evidence=()) for message in retriever.messages]
+                retriever = replace(retriever, messages=without_evidence)
+                evidence = retriever.retrieve()
+                messages, compaction_notice = self._fit(question, evidence)
+        notices = [*self._notices, *retriever.notices, *filter(None, [compaction_notice])]
+        kept, sent = ([(m.text, m.media) for m in each] for each in (messages[:-1], self._earlier))
+        return Plan(
+            self._media, list(map(as_prompted, messages)), notices, evidence, is_compacted=kept != sent
+        )
+
+    def plan_timeline(self, command: str) -> Plan:
+        meant = videos_meant(command, self._uploads)
         if len(meant) != 1:
             advice = f"name one, as in {timeline.COMMAND} {meant[0].name}" if meant else "attach one first"
             raise FrametalkError(f"A timeline is of one video; {advice}.")
         (video,) = meant
         messages, _ = self._fit(timeline.AS_QUESTION)
-        shots = self._videos.chooser.shots(video, self._stop, self._report)
-        if shots is None:
-            return Plan(self._media, list(map(as_prompted, messages)), self._notices)  # it is stopped
+        shots = self._catalog.frames.shots(video, self._stop, self._on_progress)
+        if shots is None:  # the user pressed Stop
+            return Plan(self._media, list(map(as_prompted, messages)), self._notices)
         overviews = [s for m in messages for s in m.media if s.upload == video and not s.indices]
         sections = timeline.sections(
-            video, shots, overviews[0].times if overviews else (), self._budget.costs.frame_edge
+            video, shots, overviews[0].times if overviews else (), self._budget.frame_edge
         )
         evidence = Evidence(video, tuple(time for section in sections for time in section.shown.times))
         return Plan(self._media, [], self._notices, (evidence,), sections)

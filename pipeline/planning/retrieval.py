@@ -1,150 +1,148 @@
-"""Looking up what one question needs. What it finds goes into that turn, so earlier turns stay cached."""
+"""Retrieves the evidence for one question. It goes into that turn only, so earlier turns stay cached."""
 
 import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 from pipeline.conversation import Evidence, Message, Passage, Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Report
-from pipeline.evidence import keyword_search as words
-from pipeline.evidence.catalog import Videos
-from pipeline.evidence.frames import Span
-from pipeline.evidence.index import LEAST_LEAD, Hit
-from pipeline.planning import evidence_budget as room
+from pipeline.events import ProgressCallback
+from pipeline.evidence import keyword_search
+from pipeline.evidence.frames import FrameSelector, TimeRange
+from pipeline.evidence.source import EvidenceSource, Match, Track
 from pipeline.planning import times
 from pipeline.planning.budget import Budget
+from pipeline.planning.evidence_budget import WantedEvidence, fit_evidence
 from pipeline.planning.prompting import as_line
-from pipeline.runtime.tasks import Task
 from pipeline.strings import clock
 
-Awaited = Literal["speech", "index"]
-
-MOMENTS = 3
-NEAR_BEST = 3.0  # in SigLIP's logits: a worse match is not worth a frame's encoding
-SPAN_FRAMES = 8  # for all the times that one question names
-RELEVANT_PASSAGES = 4  # each comes with its neighbours
-LATE_SECONDS = 0.5  # a player rounds its length, so a time may lie this far past the end
-NEARBY_SECONDS = 2  # speech this close to a named time belongs to it
+MAX_MATCHED_FRAMES = 3  # over all videos
+NEAR_BEST = 3.0  # in logits: a match that is further below the best is not worth encoding a frame for
+MAX_RANGE_FRAMES = 8  # for all the times that one question names
+MAX_MATCHED_PASSAGES = 4  # each comes with its neighbours
+LATE_SECONDS = 0.5  # a player rounds the duration, so a typed time may lie this far past the end
+NEARBY_SECONDS = 2  # a passage this close to a named time belongs to it
 
 
 @dataclass
-class Inquiry:
-    """One search for one question."""
+class Retriever:
+    """One search for one question. It knows the sources only as `EvidenceSource`."""
 
-    videos: Videos
+    frames: FrameSelector
+    sources: Sequence[EvidenceSource]
+    wait_for: Collection[str]  # the names of the sources whose tracks must be finished first
     budget: Budget
-    messages: Sequence[Message]  # as they fit the context; the last is the question
-    subtitles: dict[str, Upload]  # by video's id
-    sources: Collection[Awaited]  # "index" stands for all frames beyond the overview
-    wait_for: Collection[Awaited]
+    messages: Sequence[Message]  # already fitted to the context window; the last one is the question
+    subtitles: dict[str, Upload]  # by video id
     stop: threading.Event
-    report: Report
+    on_progress: ProgressCallback
     notices: list[str] = field(init=False, default_factory=list)
 
-    def find(self) -> tuple[Evidence, ...]:
-        question = self.messages[-1]
+    def retrieve(self) -> tuple[Evidence, ...]:
+        question = self.messages[-1].text
         uploads = [[shown.upload for shown in message.media] for message in self.messages]
         videos = {upload.sha256: upload for own in uploads for upload in own if upload.info.kind == "video"}
-        spans = {video.sha256: self._spans(video) for video in times.videos_meant(question.text, uploads)}
-        # A question that points at a time or a region needs no search for its place.
-        is_pointing = any(spans.values()) or any(upload.info.origin for upload in uploads[-1])
-        keywords = [] if is_pointing else words.keywords(question.text)
+        ranges = {video.sha256: self._named_ranges(video) for video in times.videos_meant(question, uploads)}
+        # A question that names a time or marks a region already says where to look.
+        is_located = any(ranges.values()) or any(upload.info.origin for upload in uploads[-1])
+        keywords = [] if is_located else keyword_search.keywords(question)
 
-        wanted, hits = [], []
+        all_wanted, frame_matches = [], []
         for sha256, video in videos.items():
-            own = spans.get(sha256, [])
-            wanted.append(want := room.Wanted(video))
-            for span in own if "index" in self.sources else ():
-                want.times += self._frames(video, span, SPAN_FRAMES // len(own))
-            if "speech" in self.sources:
-                self._add_speech(want, own, keywords)
-            if "index" in self.sources and self.videos.is_long(video):
-                hits += [(hit, want) for hit in self._moments(video, keywords)]
+            own_ranges = ranges.get(sha256, [])
+            all_wanted.append(wanted := WantedEvidence(video))
+            for time_range in own_ranges if self._adds_frames else ():
+                wanted.times += self._frames_in(video, time_range, MAX_RANGE_FRAMES // len(own_ranges))
+            for source in (source for source in self.sources if source.is_needed(video)):
+                # A track is started even when this question will not search it, for the questions to come.
+                track = source.track(video, self.subtitles.get(video.id))
+                if source.has_text:
+                    self._add_passages(wanted, source, track, own_ranges, keywords)
+                elif keywords:
+                    _, matches = self._search(source, track, keywords, MAX_MATCHED_FRAMES)
+                    frame_matches += [(match, wanted) for match in matches]
 
-        best = sorted(hits, key=lambda pair: -pair[0].score)[:MOMENTS]
-        for hit, want in best:
-            if hit.score > best[0][0].score - NEAR_BEST:
-                want.times.append(hit.time)
-        evidence, notices = room.within(self.budget.evidence_room(self.messages), wanted, self.budget)
+        best = sorted(frame_matches, key=lambda pair: -pair[0].score)[:MAX_MATCHED_FRAMES]
+        for match, wanted in best:
+            if match.score > best[0][0].score - NEAR_BEST:
+                wanted.times.append(match.time)
+        evidence, notices = fit_evidence(self.budget.evidence_room(self.messages), all_wanted, self.budget)
         self.notices += notices
         return evidence
 
-    def _spans(self, video: Upload) -> list[Span]:
+    @property
+    def _adds_frames(self) -> bool:
+        """A request that asks only for text gets no frames beyond the overview."""
+        return any(not source.has_text for source in self.sources)
+
+    def _named_ranges(self, video: Upload) -> list[TimeRange]:
         duration = video.info.duration or 0
-        named = times.spans_in(self.messages[-1].text, duration)[:SPAN_FRAMES]
+        named = times.spans_in(self.messages[-1].text, duration)[:MAX_RANGE_FRAMES]
         if late := [start for start, _ in named if start > duration + LATE_SECONDS]:
             self.notices.append(f"{video.name} is {clock(duration)} long, so it has no {clock(late[0])}.")
         return [(min(start, duration), min(end, duration)) for start, end in named if start not in late]
 
-    def _frames(self, video: Upload, span: Span, most: int) -> list[float]:
-        start, end = span
+    def _frames_in(self, video: Upload, time_range: TimeRange, limit: int) -> list[float]:
+        start, end = time_range
         if start < end:
-            return self._choose(video, span, min(max(round(end - start), 2), most))
-        # A second to either side shows what moves.
+            return self._select(video, time_range, min(max(round(end - start), 2), limit))
+        # The frames a second before and after show what is moving.
         around = [time for time in (start, start + 1, start - 1) if 0 <= time <= (video.info.duration or 0)]
-        return [frame for time in around[:most] for frame in self._choose(video, (time, time), 1)]
+        return [frame for time in around[:limit] for frame in self._select(video, (time, time), 1)]
 
-    def _choose(self, video: Upload, span: Span, count: int) -> list[float]:
-        return list(self.videos.chooser.choose(video, span, count, self.stop, self.report))
+    def _select(self, video: Upload, time_range: TimeRange, count: int) -> list[float]:
+        return list(self.frames.choose(video, time_range, count, self.stop, self.on_progress))
 
-    def _add_speech(self, want: room.Wanted, spans: list[Span], keywords: list[str]) -> None:
-        video = want.video
-        task = self.videos.transcripts.get(video, self.subtitles.get(video.id))
-        is_whole = self._is_whole(task, "speech")
-        if task.error:
-            self.notices.append(f"The speech in {video.name} could not be transcribed. {task.error}")
-        elif not is_whole:
-            self.notices.append(
-                f"The transcript of {video.name} is not ready, so this answer may miss what is said."
-            )
-
-        said = task.result
-        matches = words.matching(said, keywords)[:RELEVANT_PASSAGES]
-        order = [*matches, *(index + side for index in matches for side in (1, -1))]
-        want.passages = [said[index] for index in order if 0 <= index < len(said)]
-        want.passages += [passage for passage in said if any(_is_near(passage, span) for span in spans)]
-
-        earlier = [found for message in self.messages for found in message.evidence]
-        known = {
-            passage for found in earlier if found.upload.sha256 == video.sha256 for passage in found.passages
-        }
-        if is_whole and self.budget.holds_whole("".join(map(as_line, said))):
-            want.passages += [passage for passage in said if passage not in known]
-        elif not (want.passages or known or spans):  # a general question: a little of every part
-            want.passages = [said[index] for index in _spread(len(said))]
-
-        if matches and "index" in self.sources and self.videos.is_long(video):
-            middle = (said[matches[0]].start + said[matches[0]].end) / 2
-            want.times += self._choose(video, (middle, middle), 1)
-
-    def _moments(self, video: Upload, keywords: list[str]) -> list[Hit]:
-        task = self.videos.indexes.get(video)  # even without keywords, for the questions to come
-        if not keywords:
-            return []
-        if not self._is_whole(task, "index") and not task.error:
-            self.notices.append(
-                f"{video.name} is still being indexed, so this answer may miss a short moment."
-            )
+    def _search(
+        self, source: EvidenceSource, track: Track, keywords: list[str], limit: int
+    ) -> tuple[bool, list[Match]]:
+        """Return (whether the track was complete, its strong matches), and note why it may have missed some."""
+        if source.name in self.wait_for:
+            track.task.wait(self.stop, self.on_progress)
+        is_complete = track.task.is_complete
+        if not is_complete and not track.task.error:
+            self.notices.append(track.pending_notice())
         try:
-            hits, error = self.videos.indexes.search(task.result, " ".join(keywords), MOMENTS), task.error
+            matches, error = track.search(keywords, limit), track.task.error
         except FrametalkError as failure:
-            hits, error = [], str(failure)
+            matches, error = [], str(failure)
         if error:
-            self.notices.append(f"{video.name} could not be searched. {error}")
-        return [hit for hit in hits if hit.lead >= LEAST_LEAD]
+            self.notices.append(track.failure_notice(error))
+        return is_complete, [match for match in matches if match.is_strong]
 
-    def _is_whole(self, task: Task, what: Awaited) -> bool:
-        if what in self.wait_for:
-            task.wait(self.stop, self.report)
-        return task.ended.is_set() and not task.error and not task.is_cancelled
+    def _add_passages(
+        self,
+        wanted: WantedEvidence,
+        source: EvidenceSource,
+        track: Track,
+        ranges: list[TimeRange],
+        keywords: list[str],
+    ) -> None:
+        video = wanted.video
+        is_complete, matches = self._search(source, track, keywords, MAX_MATCHED_PASSAGES)
+        passages, matched = track.passages, [match.passage for match in matches if match.passage is not None]
+        with_neighbours = [*matched, *(index + side for index in matched for side in (1, -1))]
+        chosen = [passages[index] for index in with_neighbours if 0 <= index < len(passages)]
+        chosen += [passage for passage in passages if any(_is_near(passage, each) for each in ranges)]
+
+        earlier = [evidence for message in self.messages for evidence in message.evidence]
+        already_shown = {p for e in earlier if e.upload.sha256 == video.sha256 for p in e.passages}
+        if is_complete and self.budget.holds_whole("".join(map(as_line, passages))):
+            chosen += [passage for passage in passages if passage not in already_shown]
+        elif not (chosen or already_shown or ranges):  # a general question gets a sample of every part
+            chosen = [passages[index] for index in _evenly_spread(len(passages))]
+        wanted.passages += chosen
+
+        if matched and self._adds_frames and self.frames.is_long(video):
+            middle = (passages[matched[0]].start + passages[matched[0]].end) / 2
+            wanted.times += self._select(video, (middle, middle), 1)
 
 
-def _is_near(passage: Passage, span: Span) -> bool:
-    return passage.start <= span[1] + NEARBY_SECONDS and passage.end >= span[0] - NEARBY_SECONDS
+def _is_near(passage: Passage, time_range: TimeRange) -> bool:
+    start, end = time_range
+    return passage.start <= end + NEARBY_SECONDS and passage.end >= start - NEARBY_SECONDS
 
 
-def _spread(count: int) -> list[int]:
-    """0 to `count`, in an order of which any beginning is evenly spread."""
+def _evenly_spread(count: int) -> list[int]:
+    """Return `range(count)` in bit-reversed order, so that every prefix of it is evenly spread."""
     return sorted(range(count), key=lambda index: f"{index:020b}"[::-1])

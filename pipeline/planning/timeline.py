@@ -5,23 +5,19 @@ import threading
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pipeline.answerers.base import Answerer, AnswerRequest
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.events import Done, Event, Progress, Text
 from pipeline.media.scan import Shots
-from pipeline.settings import AnswerSettings
 from pipeline.strings import clock
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
 
 COMMAND = "/timeline"
 AS_QUESTION = "Describe the video section by section, with times."  # what later turns see in its place
 SECTION_QUESTION = "Describe this briefly."
-MOST_SECTIONS = 12
+MAX_SECTIONS = 12
 SECTION_FRAMES = 2
 SECTION_TOKENS = 48
 
@@ -40,7 +36,7 @@ def is_command(question: str) -> bool:
 def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) -> list[Section]:
     """Each shows the overview's frames where it has some."""
     duration = video.info.duration or 0
-    firsts = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MOST_SECTIONS))
+    firsts = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MAX_SECTIONS))
     starts = [0.0, *shots.starts[firsts[1:]].tolist()]
     found = []
     for first, start, end in zip(firsts, starts, [*starts[1:], duration], strict=True):
@@ -54,13 +50,10 @@ def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) 
 
 
 def describe(
-    answerer: "Answerer",
-    parts: Sequence[Section],
-    settings: AnswerSettings,
-    stop: threading.Event,
-    started: float,
+    answerer: Answerer, parts: Sequence[Section], request: AnswerRequest, stop: threading.Event
 ) -> Generator[Event, None, None]:
-    """One short answer for each section, as one answer."""
+    """Ask the model about each section separately, and stream the results as one answer."""
+    settings = request.settings
     brief = settings.model_copy(
         update={"max_tokens": min(settings.max_tokens, SECTION_TOKENS), "stop": (". ", "\n")}
     )
@@ -69,7 +62,7 @@ def describe(
         yield Progress("Describing", number, len(parts))
         label = "\n" * bool(text) + f"{clock(section.start)}\N{EN DASH}{clock(section.end)} "
         messages = [Message("user", SECTION_QUESTION, (section.shown,))]
-        with closing(answerer.answer(messages, brief, stop, started)) as events:
+        with closing(answerer.answer(replace(request, messages=messages, settings=brief), stop)) as events:
             for event in events:
                 if isinstance(event, Text):
                     piece, label = label + event.text, ""

@@ -5,63 +5,64 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Done, Event, Notice, Report
-from pipeline.evidence.catalog import Videos
+from pipeline.events import Event, ProgressCallback, Turn
+from pipeline.evidence.source import SourceName
 from pipeline.media.source import UnreadableError
 from pipeline.planning import timeline
-from pipeline.planning.planner import Earlier, Plan, Planner
-from pipeline.planning.retrieval import Awaited
+from pipeline.planning.planner import Conversation
 from pipeline.review.candidates import Candidate
 from pipeline.review.records import Result
-from pipeline.store.chats import Turn
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
+from pipeline.turn import ALL_SOURCES, PlannedTurn, TurnRequest, TurnRunner
 
 
 @dataclass(frozen=True)
-class Asker:
+class CandidateRunner:
+    """A candidate with its model loaded."""
+
     candidate: Candidate
-    answerer: "Answerer"
-    videos: Videos
+    turns: TurnRunner
     stop: threading.Event
 
     def plan(
         self,
         question: str,
         uploads: Sequence[Upload],
-        report: Report,
+        on_progress: ProgressCallback,
         earlier: Sequence[Turn] = (),
-        wait_for: Collection[Awaited] = ("speech", "index"),
-    ) -> Plan:
+        wait_for: Collection[SourceName] = ALL_SOURCES,
+    ) -> PlannedTurn:
         if timeline.is_command(question):
             raise FrametalkError(f"{timeline.COMMAND} is for the chat; a review takes questions.")
-        system, budget = self.candidate.answering.system, self.answerer.budget
-        planner = Planner(self.videos, budget, Earlier.of(earlier, system), uploads, self.stop, report)
-        return planner.with_question(question, wait_for)
+        settings, detail = self.candidate.answering, self.candidate.settings.detail
+        conversation = Conversation.of(earlier, settings.system)
+        request = TurnRequest(question, uploads, conversation, settings, detail, wait_for=wait_for)
+        return self.turns.plan(request, self.stop, on_progress)
 
-    def answer(
-        self, question: str, plan: Plan, started: float, watch: Callable[[Event], None] = lambda event: None
-    ) -> Result:
-        settings = self.candidate.answering.with_seed()
-        done, notices = Done("", "stopped"), list(plan.notices)
-        try:
-            with closing(self.answerer.answer(plan.messages, settings, self.stop, started)) as events:
-                for event in events:
-                    watch(event)
-                    if isinstance(event, Notice):
-                        notices.append(event.text)
-                    elif isinstance(event, Done):
-                        done = replace(event, notices=tuple(notices))
-        except FrametalkError as error:
-            return failure(error)
-        record = self.candidate.record() | settings.model_dump() | {"context": self.answerer.budget.context}
-        turn = Turn(0, question, plan.media, self.answerer.identity, record, time.time(), done, plan.evidence)
-        return Result(turn, self.answerer.render(plan.messages), frames_of(plan.showing().in_context))
+
+def run_turn(
+    turn: PlannedTurn, started: float, on_event: Callable[[Event], None] = lambda event: None
+) -> Result:
+    try:
+        with closing(turn.stream(started)) as events:
+            for event in events:
+                on_event(event)
+    except FrametalkError as error:
+        return failure(error)
+    plan, answerer = turn.plan, turn.answerer
+    saved = Turn(
+        0,
+        turn.request.question,
+        plan.media,
+        answerer.identity,
+        turn.recorded_settings,
+        time.time(),
+        turn.done,
+        plan.evidence,
+    )
+    return Result(saved, answerer.render(plan.messages), frames_of(plan.showing().in_context))
 
 
 def failure(error: FrametalkError) -> Result:
@@ -73,13 +74,14 @@ def frames_of(media: Sequence[Shown]) -> tuple[tuple[str, float], ...]:
     return tuple((shown.upload.sha256, time) for shown in pictures for time in shown.times or (0.0,))
 
 
-def played_backwards(plan: Plan) -> Plan:
+def played_backwards(turn: PlannedTurn) -> PlannedTurn:
     """The times that a family writes beside the frames still count up, or they would give it away."""
 
     def backwards(message: Message) -> Message:
         media = (replace(s, times=s.times[::-1], indices=s.indices[::-1]) for s in message.media)
         return replace(message, media=tuple(media))
 
+    plan = turn.plan
     if not any(len(shown.times) > 1 for message in plan.messages for shown in message.media):
         raise UnreadableError("the video backwards", "only one frame is shown")
-    return replace(plan, messages=list(map(backwards, plan.messages)))
+    return replace(turn, plan=replace(plan, messages=list(map(backwards, plan.messages))))

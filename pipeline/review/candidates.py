@@ -9,26 +9,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from pipeline.errors import FrametalkError, gist
+from pipeline.errors import FrametalkError, error_summary
 from pipeline.media.source import UnreadableError
-from pipeline.models.checkpoint import fingerprint
-from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Settings, explain
-
-SOURCES = ("model", "adapter", "delta", "chat_template")  # each may be a path
-SHARED = {"home", "cache", "media_cache_mb", "weights_cache_mb"}  # the same for all candidates
-UNRECORDED = {"kv_cache_mb", "gpu_share", "remote_key", "remote_timeout"}  # they decide no answer
-# Candidates that agree in these share one loaded model.
-LOADING = (
-    *SOURCES,
-    "files",
-    "backend",
-    "device",
-    "quantize",
-    "trust_remote_code",
-    "detail",
-    "context",
-    "base_url",
-)
+from pipeline.models.fingerprint import PROCESS_SETTINGS, SOURCES, describe_settings
+from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Settings, describe_setting_error
 
 
 @dataclass(frozen=True)
@@ -38,20 +22,8 @@ class Candidate:
     answering: AnswerSettings
 
     def record(self) -> dict[str, Any]:
-        """All that decides its answers, as JSON. A folder counts by what is in it now."""
-        chosen = self.settings.model_dump(mode="json", exclude=SHARED | UNRECORDED)
-        paths = {name: Path(chosen[name]).expanduser() for name in SOURCES if chosen[name]}
-        folders = {name: path for name, path in paths.items() if path.is_dir()}
-        return {
-            **chosen,
-            **{name: str(folder.resolve()) for name, folder in folders.items()},
-            **self.answering.model_dump(mode="json"),
-            "files": [fingerprint(folder) for folder in folders.values()],
-        }
-
-    def model_key(self) -> str:
-        record = self.record()
-        return repr([record[name] for name in LOADING])
+        """Return everything that affects this candidate's answers, as JSON."""
+        return describe_settings(self.settings) | self.answering.model_dump(mode="json")
 
 
 def only_candidate(settings: Settings, answering: AnswerSettings) -> Candidate:
@@ -74,7 +46,7 @@ def read_candidates(path: Path, settings: Settings, answering: AnswerSettings) -
             path.name, " ".join(str(error).replace('"<unicode string>", ', "").split())
         ) from error
     except ValueError as error:
-        raise UnreadableError(path.name, gist(error)) from error
+        raise UnreadableError(path.name, error_summary(error)) from error
 
     entries = document.get("candidates") if isinstance(document, dict) else None
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
@@ -86,7 +58,9 @@ def read_candidates(path: Path, settings: Settings, answering: AnswerSettings) -
         try:
             candidates.append(_candidate(entry, path.expanduser().parent, settings, answering))
         except ValidationError as error:
-            raise FrametalkError(f"{path.name}, candidate {number}: {explain(error)}") from error
+            raise FrametalkError(
+                f"{path.name}, candidate {number}: {describe_setting_error(error)}"
+            ) from error
         except FrametalkError as error:
             raise FrametalkError(f"{path.name}, candidate {number}: {error}") from error
     check_names(candidates)
@@ -104,7 +78,11 @@ def _candidate(
 ) -> Candidate:
     given = {str(key).replace("-", "_"): value for key, value in entry.items()}
     name = str(given.pop("name", None) or given.get("model") or given.get("base_url") or settings.model)
-    if unknown := set(given) - (set(Settings.model_fields) - SHARED) - set(AnswerSettings.model_fields):
+    if (
+        unknown := set(given)
+        - (set(Settings.model_fields) - PROCESS_SETTINGS)
+        - set(AnswerSettings.model_fields)
+    ):
         raise FrametalkError(f"{min(unknown)} is not a setting that a candidate can have.")
     for source in SOURCES:
         if isinstance(given.get(source), str) and (folder / given[source]).exists():

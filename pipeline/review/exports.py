@@ -11,36 +11,38 @@ from typing import Any
 from pipeline.review.grading import as_asked
 from pipeline.review.judging import CHECKS, unchanged
 from pipeline.review.records import Case, Result
-from pipeline.review.results import Findings
+from pipeline.review.results import ReviewResults
 
-Row = dict[str, Any]
+ExportRow = dict[str, Any]
 
 FIGURES = ("finish", "ttft_s", "tokens_per_s", "prompt_tokens", "cached_tokens", "frames_encoded", "notices")
 
 
-def result_rows(findings: Findings) -> Iterator[Row]:
-    for case_id in findings.cases:
-        yield from filter(None, (result_row(findings, case_id, one) for one in findings.names))
+def result_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
+    for case_id in review_results.cases:
+        yield from filter(None, (result_row(review_results, case_id, one) for one in review_results.names))
 
 
-def result_row(findings: Findings, case_id: int, candidate_id: int) -> Row | None:
+def result_row(review_results: ReviewResults, case_id: int, candidate_id: int) -> ExportRow | None:
     """None while it is missing."""
-    case = findings.cases[case_id]
+    case = review_results.cases[case_id]
     result = (
         Result(None, error=case.error)
         if case.error
-        else findings.results.get((case_id, candidate_id, "plain"))
+        else review_results.results.get((case_id, candidate_id, "plain"))
     )
     if result is None:
         return None
-    row = _about(case_id, case) | {"model": findings.names[candidate_id], "answer": result.text}
+    row = _about(case_id, case) | {"model": review_results.names[candidate_id], "answer": result.text}
     if case.expected is not None:
-        row |= {"expected": case.expected, "correct": findings.is_correct(case_id, candidate_id)}
+        row |= {"expected": case.expected, "correct": review_results.is_correct(case_id, candidate_id)}
     row |= {"error": result.error or None, "options": case.options, "tags": case.tags}
     for check in CHECKS:
-        if (other := findings.results.get((case_id, candidate_id, check))) and other.turn:
+        if (other := review_results.results.get((case_id, candidate_id, check))) and other.turn:
             row[f"answer_{check}"] = other.text
-            row[f"unchanged_{check}"] = check in unchanged(findings.gists, case_id, candidate_id)
+            row[f"unchanged_{check}"] = check in unchanged(
+                review_results.normalized_answers, case_id, candidate_id
+            )
     if (turn := result.turn) and turn.answer:
         identity = asdict(turn.model)
         row |= {"checkpoint": identity.pop("name"), **identity, "seed": turn.settings.get("seed")}
@@ -71,20 +73,20 @@ RESERVED = {
 }
 
 
-def verdict_rows(findings: Findings) -> Iterator[Row]:
-    for (case_id, pair), verdicts in findings.verdicts.items():
-        names = [findings.names[one] for one in pair]
+def verdict_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
+    for (case_id, pair), verdicts in review_results.verdicts.items():
+        names = [review_results.names[one] for one in pair]
         for reviewer, verdict in verdicts.items():
             if not (verdict.choice or verdict.note or any(verdict.tags)):
                 continue
-            row = _about(case_id, findings.cases[case_id]) | {"reviewer": reviewer}
+            row = _about(case_id, review_results.cases[case_id]) | {"reviewer": reviewer}
             words = {"first": "a", "second": "b", "bad": "both bad"} if len(pair) > 1 else {"first": "good"}
             row["verdict"] = verdict.choice and words.get(verdict.choice, verdict.choice)
             row["winner"] = dict(zip("ab", names, strict=False)).get(row["verdict"])
             for letter, one, tags in zip("ab", pair, (*verdict.tags, (), ()), strict=False):
-                answer = findings.results[case_id, one, "plain"].text
+                answer = review_results.results[case_id, one, "plain"].text
                 row |= {
-                    f"model_{letter}": findings.names[one],
+                    f"model_{letter}": review_results.names[one],
                     f"answer_{letter}": answer,
                     f"tags_{letter}": tags,
                 }
@@ -92,30 +94,32 @@ def verdict_rows(findings: Findings) -> Iterator[Row]:
             yield row | {"note": verdict.note, "blind": verdict.is_blind, "time": when}
 
 
-def preference_rows(findings: Findings) -> Iterator[Row]:
+def preference_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
     """TRL's conversational form. A follow-up is left out where the two conversations before it differ."""
-    for (case_id, pair), outcome in findings.outcomes.items():
+    for (case_id, pair), outcome in review_results.outcomes.items():
         if len(pair) < 2 or outcome not in ("first", "second"):
             continue
         order = pair if outcome == "first" else pair[::-1]
         (*prompt, chosen), (*other_prompt, rejected) = (
-            _conversation(findings, case_id, one) for one in order
+            _conversation(review_results, case_id, one) for one in order
         )
         if prompt == other_prompt and chosen != rejected:
-            file = _about(case_id, findings.cases[case_id])["file"]
+            file = _about(case_id, review_results.cases[case_id])["file"]
             yield {"prompt": prompt, "chosen": [chosen], "rejected": [rejected], "file": file}
 
 
-def _conversation(findings: Findings, case_id: int, candidate_id: int) -> list[dict[str, str]]:
+def _conversation(review_results: ReviewResults, case_id: int, candidate_id: int) -> list[dict[str, str]]:
     messages = []
-    for turn_id in (*findings.cases[case_id].earlier, case_id):
-        if (result := findings.results.get((turn_id, candidate_id, "plain"))) and result.text is not None:
-            messages.append({"role": "user", "content": as_asked(findings.cases[turn_id])})
+    for turn_id in (*review_results.cases[case_id].earlier, case_id):
+        if (
+            result := review_results.results.get((turn_id, candidate_id, "plain"))
+        ) and result.text is not None:
+            messages.append({"role": "user", "content": as_asked(review_results.cases[turn_id])})
             messages.append({"role": "assistant", "content": result.text})
     return messages
 
 
-def _about(case_id: int, case: Case) -> Row:
+def _about(case_id: int, case: Case) -> ExportRow:
     return {
         "case": case_id,
         "file": case.files[0] if len(case.files) == 1 else case.files,
@@ -123,12 +127,12 @@ def _about(case_id: int, case: Case) -> Row:
     }
 
 
-def as_jsonl(rows: Iterable[Row]) -> str:
+def as_jsonl(rows: Iterable[ExportRow]) -> str:
     # In ASCII: Python's own `splitlines` would break a line at U+2028.
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
-def as_csv(rows: Iterable[Row]) -> str:
+def as_csv(rows: Iterable[ExportRow]) -> str:
     """With the byte order mark that Excel needs."""
     rows = list(rows)
     columns = list(dict.fromkeys(name for row in rows for name in row))
@@ -147,10 +151,10 @@ def _cell(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-TABLES: dict[str, Callable[[Findings], str]] = {
-    "results.jsonl": lambda findings: as_jsonl(result_rows(findings)),
-    "results.csv": lambda findings: as_csv(result_rows(findings)),
-    "verdicts.jsonl": lambda findings: as_jsonl(verdict_rows(findings)),
-    "verdicts.csv": lambda findings: as_csv(verdict_rows(findings)),
-    "preferences.jsonl": lambda findings: as_jsonl(preference_rows(findings)),
+TABLES: dict[str, Callable[[ReviewResults], str]] = {
+    "results.jsonl": lambda review_results: as_jsonl(result_rows(review_results)),
+    "results.csv": lambda review_results: as_csv(result_rows(review_results)),
+    "verdicts.jsonl": lambda review_results: as_jsonl(verdict_rows(review_results)),
+    "verdicts.csv": lambda review_results: as_csv(verdict_rows(review_results)),
+    "preferences.jsonl": lambda review_results: as_jsonl(preference_rows(review_results)),
 }

@@ -8,35 +8,38 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import IO
 
-from pipeline.chat import checked
 from pipeline.conversation import Shown, Upload
 from pipeline.errors import FrametalkError
+from pipeline.events import Turn
+from pipeline.owner import Owner
 from pipeline.review.asking import frames_of
-from pipeline.review.grading import words_of
-from pipeline.review.records import OWNER, Case, Result, Verdict
+from pipeline.review.grading import normalize_text
+from pipeline.review.records import SOLE_REVIEWER, Case, Result, Verdict
 from pipeline.review.review import Review
-from pipeline.review.store import personal_id
-from pipeline.services import Home
-from pipeline.store.chats import Turn
+from pipeline.review.store import ReviewStore, personal_id
+from pipeline.services import Services
+from pipeline.store.uploads import UploadStore
 from pipeline.strings import well_formed
+from pipeline.turn import clean_question
 
 TITLE = "Rated chat answers"
 UNSAFE = re.compile(r"[^\w.-]+|^\.")  # in a file's name
 
 
-class Keeper:
+class ChatFeedback:
     """It keeps copies, so that Retry, Edit and deleting the chat lose no verdict.
 
     `turns` are a chat's, up to the one that is meant.
     """
 
-    def __init__(self, home: Home, owner: str) -> None:
-        self._home = home
+    def __init__(self, services: Services, owner: Owner) -> None:
+        self._reviews = ReviewStore(services.database, services.uploads)
+        self._uploads = services.uploads
         self._owner = owner
 
     def ratings(self) -> dict[int, Verdict]:
         """By turn id."""
-        review = self._home.reviews.find(personal_id(self._owner, "chat"))
+        review = self._reviews.find(personal_id(self._owner, "chat"))
         if review is None:
             return {}
         turn_ids = {case_id: int(key) for key, case_id in review.case_ids().items()}
@@ -47,7 +50,7 @@ class Keeper:
         turn = turns[-1]
         if turn.answer is None:
             raise FrametalkError("There is no answer to rate.")
-        review = self._home.reviews.open(self._owner, "chat", TITLE, personal_id(self._owner, "chat"))
+        review = self._reviews.open(self._owner, "chat", TITLE, personal_id(self._owner, "chat"))
         candidate_id = review.add_candidate(turn.model.name, asdict(turn.model))
         case_id = review.case_ids().get(str(turn.id))
         if case_id is None:
@@ -56,30 +59,28 @@ class Keeper:
             case_id = review.add_case(str(turn.id), case, self._shared([s.upload for s in media], review))
             media += [Shown(found.upload, found.times) for found in turn.evidence if found.times]
             result = Result(turn, frames=frames_of(media))
-            review.add_result(case_id, candidate_id, "plain", result, words_of(turn.answer.answer))
+            review.add_result(case_id, candidate_id, "plain", result, normalize_text(turn.answer.answer))
         if verdict.choice or verdict.note.strip() or any(verdict.tags):
             verdict = replace(verdict, note=well_formed(verdict.note), is_blind=False, time=time.time())
-            review.set_verdict(case_id, (candidate_id,), OWNER, verdict)
+            review.set_verdict(case_id, (candidate_id,), SOLE_REVIEWER, verdict)
         else:
             uploads = review.uploads(case_id).get(case_id, [])
             review.remove_case(case_id)
-            self._home.uploads.discard(review.file_owner, uploads)
+            self._uploads.discard(review.file_owner, uploads)
 
     def collect(self, turns: Sequence[Turn], suite: str, question: str, expected: str) -> None:
         """Add the question to a suite, with the files that were sent last."""
-        suite, question = " ".join(well_formed(suite).split()), checked(question, ())
+        suite, question = " ".join(well_formed(suite).split()), clean_question(question, ())
         if not suite:
             raise FrametalkError("Give the suite a name.")
-        review = self._home.reviews.open(
-            self._owner, "suite", suite, personal_id(self._owner, "suite", suite)
-        )
+        review = self._reviews.open(self._owner, "suite", suite, personal_id(self._owner, "suite", suite))
         uploads = next((turn.uploads for turn in reversed(turns) if turn.uploads), [])
         names = (f"{upload.sha256[:8]}/{UNSAFE.sub('_', upload.name)}" for upload in uploads)
         case = Case(tuple(names), question, expected=well_formed(expected).strip() or None)
         review.add_case(json.dumps([case.files, question]), case, self._shared(uploads, review))
 
     def _shared(self, uploads: Sequence[Upload], review: Review) -> list[Upload]:
-        return [self._home.uploads.share(upload, review.file_owner) for upload in uploads]
+        return [self._uploads.share(upload, review.file_owner) for upload in uploads]
 
 
 def files_of(suite: Review) -> dict[str, Upload]:
@@ -91,7 +92,7 @@ def files_of(suite: Review) -> dict[str, Upload]:
     }
 
 
-def write_suite(home: Home, suite: Review, target: IO[bytes]) -> None:
+def write_suite(uploads: UploadStore, suite: Review, target: IO[bytes]) -> None:
     """A zip file. Unpacked, it is a suite for `frametalk review run`."""
     lines = [
         {"file": case.files[0] if len(case.files) == 1 else case.files, "question": case.question}
@@ -103,4 +104,4 @@ def write_suite(home: Home, suite: Review, target: IO[bytes]) -> None:
             "suite.jsonl", "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
         )
         for name, upload in files_of(suite).items():
-            archive.write(home.uploads.path(upload.sha256), name)
+            archive.write(uploads.path(upload.sha256), name)

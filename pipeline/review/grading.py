@@ -18,35 +18,35 @@ def as_asked(case: Case) -> str:
     return f"Question: {case.question}\nChoices:\n{choices}Answer with the letter."
 
 
-def gist_of(case: Case, answer: str) -> str:
+def normalize_answer(case: Case, answer: str) -> str:
     """What two answers must share to count as the same: the letter that they pick, or else their words."""
-    return _picked(case.options, answer) or words_of(answer)
+    return _picked(case.options, answer) or normalize_text(answer)
 
 
-def is_correct(case: Case, gist: str | None) -> bool | None:
+def is_correct(case: Case, normalized: str | None) -> bool | None:
     """None where there is no answer, or no right one to compare it with."""
-    if gist is None or case.expected is None:
+    if normalized is None or case.expected is None:
         return None
     if case.options:
-        return gist == case.expected
-    expected = words_of(case.expected)
+        return normalized == case.expected
+    expected = normalize_text(case.expected)
     if expected in ("yes", "no"):  # "Yes, there is no doubt" has both
-        return next((word for word in gist.split() if word in ("yes", "no")), None) == expected
-    return _has(gist, expected)
+        return next((word for word in normalized.split() if word in ("yes", "no")), None) == expected
+    return _has(normalized, expected)
 
 
-def words_of(text: str) -> str:
+def normalize_text(text: str) -> str:
     """In lower case, so never mistaken for a letter. A number keeps its sign and its point."""
     folded = unicodedata.normalize("NFKC", text).casefold()
     return " ".join(re.findall(r"(?:(?<!\w)-)?\d+(?:[.,:]\d+)*|[^\W_]+", folded)) or folded.strip()
 
 
 def _picked(options: tuple[str, ...], answer: str) -> str | None:
-    by_letter = dict(zip(LETTERS, map(words_of, options), strict=False))
+    by_letter = dict(zip(LETTERS, map(normalize_text, options), strict=False))
     found = LEADING_LETTER.match(answer) or NAMED_LETTER.search(answer)
     if found and (letter := (found[1] or found[2]).upper()) in by_letter:
         return letter
-    said = words_of(answer)
+    said = normalize_text(answer)
     named = {letter: words for letter, words in by_letter.items() if _has(said, words)}
     longest = max(named, key=lambda letter: len(named[letter]), default="")
     # "Dark green" names "Green" too, and still picks one.

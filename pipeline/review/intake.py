@@ -9,23 +9,25 @@ from pathlib import Path
 
 from pipeline import media
 from pipeline.conversation import Upload
-from pipeline.events import Progress, Report
+from pipeline.events import Progress, ProgressCallback
 from pipeline.media.source import UnreadableError
 from pipeline.review.records import Case
 from pipeline.review.review import Review
 from pipeline.review.suites import find_file
-from pipeline.services import Home
+from pipeline.store.uploads import UploadStore
 from pipeline.strings import one_line
 
 Attach = Callable[[str], Upload | str]  # a file's name to the review's own upload, or to why there is none
 
 
-def take_in(review: Review, cases: Sequence[Case], attach: Attach, report: Report) -> None:
+def import_cases(
+    review: Review, cases: Sequence[Case], attach: Attach, on_progress: ProgressCallback
+) -> None:
     """A case keeps its answers for as long as its files' bytes, its question and its options are the same."""
     names = list(dict.fromkeys(name for case in cases for name in case.files))
     attached = {}
     for number, name in enumerate(names, 1):
-        report(Progress("Reading the files", number, len(names), name))
+        on_progress(Progress("Reading the files", number, len(names), name))
         attached[name] = attach(name)
 
     keyed, seen = {}, Counter[str]()
@@ -39,8 +41,8 @@ def take_in(review: Review, cases: Sequence[Case], attach: Attach, report: Repor
     review.set_cases(keyed)
 
 
-def from_disk(home: Home, review: Review, folder: Path, fps: float) -> Attach:
-    known = {(upload.name, upload.sha256): upload for upload in home.uploads.owned(review.file_owner)}
+def from_disk(uploads: UploadStore, review: Review, folder: Path, fps: float) -> Attach:
+    known = {(upload.name, upload.sha256): upload for upload in uploads.owned(review.file_owner)}
 
     def attach(name: str) -> Upload | str:
         path, name = find_file(folder, name) or folder / name, one_line(name)
@@ -49,7 +51,7 @@ def from_disk(home: Home, review: Review, folder: Path, fps: float) -> Attach:
             for chunk in media.read_chunks(path, name, fps) if known else ():
                 digest.update(chunk)
             copied = known.get((name, digest.hexdigest()))
-            return copied or home.uploads.add(review.file_owner, name, media.read_chunks(path, name, fps))
+            return copied or uploads.add(review.file_owner, name, media.read_chunks(path, name, fps))
         except UnreadableError as error:
             return str(error)
 

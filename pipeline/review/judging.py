@@ -9,11 +9,10 @@ from itertools import combinations
 from typing import Literal
 
 from pipeline.conversation import Upload
-from pipeline.errors import FrametalkError
+from pipeline.errors import FrametalkError, NotFoundError
 from pipeline.review.grading import is_correct
-from pipeline.review.records import OWNER, Case, Choice, Pair, Result, Variant, Verdict
+from pipeline.review.records import SOLE_REVIEWER, Case, Choice, Pair, Result, Variant, Verdict
 from pipeline.review.review import ResultKey, Review
-from pipeline.store.uploads import NotFoundError
 from pipeline.strings import one_line, well_formed
 
 Vote = Literal["left", "right", "tie", "bad"]
@@ -36,7 +35,7 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class CaseView:
     """One case, with the answers of one pair of candidates from left to right."""
 
     id: str
@@ -59,7 +58,9 @@ class Listing:
 class Judge:
     def __init__(self, review: Review, reviewer: str) -> None:
         self.review = review
-        self.reviewer = " ".join(one_line(reviewer).casefold().split()) if review.kind == "run" else OWNER
+        self.reviewer = (
+            " ".join(one_line(reviewer).casefold().split()) if review.kind == "run" else SOLE_REVIEWER
+        )
         if not 0 < len(self.reviewer) <= 60:
             raise FrametalkError("Give your name, of at most 60 characters, so that your verdicts are yours.")
         self._names = review.candidates()
@@ -70,7 +71,7 @@ class Judge:
         return self.review.kind != "run" or len(self._names) < 2 or self.review.is_revealed_to(self.reviewer)
 
     def listing(self, which: Filter = "all", tag: str = "") -> Listing:
-        gists, verdicts = self.review.gists(), self.review.verdicts()
+        normalized_answers, verdicts = self.review.normalized_answers(), self.review.verdicts()
         given: dict[tuple[int, Pair], set[str]] = defaultdict(set)  # tags, by anybody
         for (case_id, pair, _), verdict in verdicts.items():
             given[case_id, pair].update(*verdict.tags)
@@ -78,18 +79,21 @@ class Judge:
         ids, judged, total, tags = [], 0, 0, set[str]()
         for case_id, case in self.review.cases().items():
             tags.update(case.tags)
-            for sheet_id, pair in self._pairs(case_id, gists).items():
+            for sheet_id, pair in self._pairs(case_id, normalized_answers).items():
                 is_judged = bool(verdicts.get((case_id, pair, self.reviewer), _NO_VERDICT).choice)
                 judged, total = judged + is_judged, total + 1
                 match which:
                     case "unjudged":
                         passes = not is_judged
                     case "differ":
-                        passes = len({gists[case_id, one, "plain"] for one in pair}) > 1
+                        passes = len({normalized_answers[case_id, one, "plain"] for one in pair}) > 1
                     case "wrong":
-                        passes = any(is_correct(case, gists[case_id, one, "plain"]) is False for one in pair)
+                        passes = any(
+                            is_correct(case, normalized_answers[case_id, one, "plain"]) is False
+                            for one in pair
+                        )
                     case "unchanged":
-                        passes = any(unchanged(gists, case_id, one) for one in pair)
+                        passes = any(unchanged(normalized_answers, case_id, one) for one in pair)
                     case _:
                         passes = True
                 if passes and (not tag or tag in case.tags or tag in given[case_id, pair]):
@@ -97,17 +101,21 @@ class Judge:
         own_tags = sorted(set().union(*given.values()) - set(FAILURE_TAGS))
         return Listing(ids, judged, total, sorted(tags), [*FAILURE_TAGS, *own_tags])
 
-    def sheet(self, sheet_id: str) -> Sheet:
+    def sheet(self, sheet_id: str) -> CaseView:
         case_id, case, is_revealed, order = self._find(sheet_id)
-        gists, results, pair = self.review.gists(case_id), self.review.results(case_id), tuple(sorted(order))
+        normalized_answers, results, pair = (
+            self.review.normalized_answers(case_id),
+            self.review.results(case_id),
+            tuple(sorted(order)),
+        )
         verdict = self.review.verdicts(case_id).get((case_id, pair, self.reviewer), _NO_VERDICT)
         tags = dict(zip(pair, verdict.tags, strict=False))
         sides = [
             Side(
                 (result := results[case_id, one, "plain"]).text or "",
                 result.frames,
-                is_correct(case, gists[case_id, one, "plain"]),
-                unchanged(gists, case_id, one),
+                is_correct(case, normalized_answers[case_id, one, "plain"]),
+                unchanged(normalized_answers, case_id, one),
                 tags.get(one, ()),
                 name=self._names[one] if is_revealed else None,
                 result=result if is_revealed else None,
@@ -115,7 +123,9 @@ class Judge:
             for one in order
         ]
         vote = next((vote for vote, choice in _choices(order).items() if choice == verdict.choice), None)
-        return Sheet(sheet_id, case, self.review.uploads(case_id).get(case_id, []), sides, vote, verdict.note)
+        return CaseView(
+            sheet_id, case, self.review.uploads(case_id).get(case_id, []), sides, vote, verdict.note
+        )
 
     def save(self, sheet_id: str, vote: Vote | None, tags: Sequence[Iterable[str]], note: str) -> None:
         """`tags` are from left to right."""
@@ -133,23 +143,23 @@ class Judge:
             self.review.show_cases([*case.earlier, case_id])
 
     def sheet_ids(self, case_id: int) -> list[str]:
-        return list(self._pairs(case_id, self.review.gists(case_id)))
+        return list(self._pairs(case_id, self.review.normalized_answers(case_id)))
 
     def _find(self, sheet_id: str) -> tuple[int, Case, bool, Pair]:
         """The case, whether its candidates may be named, and those from left to right."""
         number = sheet_id.partition("-")[0]
         case_id = int(number) if number.isdecimal() and len(number) < 16 else 0
-        case, in_sight = self.review.case(case_id)
-        pair = self._pairs(case_id, self.review.gists(case_id)).get(sheet_id)
+        case, is_visible = self.review.case(case_id)
+        pair = self._pairs(case_id, self.review.normalized_answers(case_id)).get(sheet_id)
         if pair is None:
             raise NotFoundError("There is no such case.")
         is_swapped = self._shuffle(f"{sheet_id} {self.reviewer}")[0] > "7"
-        in_sight = in_sight or bool(case.earlier and self.review.case(case.earlier[0])[1])
-        return case_id, case, in_sight and self.is_revealed, case.sides or pair[:: -1 if is_swapped else 1]
+        is_visible = is_visible or bool(case.earlier and self.review.case(case.earlier[0])[1])
+        return case_id, case, is_visible and self.is_revealed, case.sides or pair[:: -1 if is_swapped else 1]
 
-    def _pairs(self, case_id: int, gists: Mapping[ResultKey, str]) -> dict[str, Pair]:
+    def _pairs(self, case_id: int, normalized_answers: Mapping[ResultKey, str]) -> dict[str, Pair]:
         """By sheet id. With three candidates, even the order of a case's pairs would be a clue."""
-        answered = [one for one in sorted(self._names) if (case_id, one, "plain") in gists]
+        answered = [one for one in sorted(self._names) if (case_id, one, "plain") in normalized_answers]
         pairs = combinations(answered, 1 if self.review.kind == "chat" or len(self._names) == 1 else 2)
         return dict(sorted((f"{case_id}-{self._shuffle(f'{case_id} {pair}')}", pair) for pair in pairs))
 
@@ -160,11 +170,13 @@ class Judge:
 _NO_VERDICT = Verdict()
 
 
-def unchanged(gists: Mapping[ResultKey, str], case_id: int, candidate_id: int) -> list[Variant]:
+def unchanged(normalized_answers: Mapping[ResultKey, str], case_id: int, candidate_id: int) -> list[Variant]:
     """The checks under which this answer stayed the same."""
-    plain = gists.get((case_id, candidate_id, "plain"))
+    plain = normalized_answers.get((case_id, candidate_id, "plain"))
     return [
-        check for check in CHECKS if plain is not None and gists.get((case_id, candidate_id, check)) == plain
+        check
+        for check in CHECKS
+        if plain is not None and normalized_answers.get((case_id, candidate_id, check)) == plain
     ]
 
 

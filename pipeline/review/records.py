@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pipeline.store.chats import Turn
+from pipeline.events import Turn
 
 # run: a suite and its answers. live: the Compare page's turns. chat: rated turns. suite: collected turns.
 ReviewKind = Literal["run", "live", "chat", "suite"]
@@ -11,7 +11,7 @@ Variant = Literal["plain", "without_video", "reversed"]
 Choice = Literal["first", "second", "tie", "bad"]  # of an answer that stands alone, "first" means good
 Pair = tuple[int, ...]  # one or two candidates' ids, ascending
 
-OWNER = "owner"  # the reviewer of what one person keeps for themselves
+SOLE_REVIEWER = "owner"  # the reviewer of what one person keeps for themselves
 MAX_NOTE_CHARACTERS = 10_000
 
 

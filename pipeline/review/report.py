@@ -15,8 +15,8 @@ from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
 from pipeline.review import exports
 from pipeline.review.records import Result
-from pipeline.review.results import Findings
-from pipeline.store.pictures import THUMBNAIL_EDGE, Pictures
+from pipeline.review.results import ReviewResults
+from pipeline.store.pictures import THUMBNAIL_EDGE, PictureStore
 
 REPORT = "report.html"
 EXPORTS = (REPORT, *exports.TABLES)
@@ -35,40 +35,49 @@ class Strip:
     names: list[str]  # of the candidates that saw it
 
 
-def export(name: str, findings: Findings, pictures: Pictures) -> str:
-    return _report(findings, pictures) if name == REPORT else exports.TABLES[name](findings)
+def export(name: str, review_results: ReviewResults, pictures: PictureStore) -> str:
+    return _report(review_results, pictures) if name == REPORT else exports.TABLES[name](review_results)
 
 
-def _report(findings: Findings, pictures: Pictures) -> str:
+def _report(review_results: ReviewResults, pictures: PictureStore) -> str:
     """The cases are grouped by file, so that a strip of frames is there once for all its questions."""
-    uploads, groups = findings.review.uploads(), defaultdict(list)
-    for case_id, case in findings.cases.items():
+    uploads, groups = review_results.review.uploads(), defaultdict(list)
+    for case_id, case in review_results.cases.items():
         groups[case.files, tuple(upload.sha256 for upload in uploads.get(case_id, ()))].append(case_id)
     verdicts = defaultdict(list)
-    for row in exports.verdict_rows(findings):
+    for row in exports.verdict_rows(review_results):
         verdicts[row["case"]].append(row)
 
     sections = []
     for (files, _), case_ids in groups.items():
         cases = [
             (
-                findings.cases[case_id],
-                list(filter(None, (exports.result_row(findings, case_id, one) for one in findings.names))),
+                review_results.cases[case_id],
+                list(
+                    filter(
+                        None,
+                        (exports.result_row(review_results, case_id, one) for one in review_results.names),
+                    )
+                ),
                 verdicts[case_id],
             )
             for case_id in case_ids
         ]
-        sections.append((files, _strips(findings, case_ids, uploads.get(case_ids[0], []), pictures), cases))
-    return TEMPLATES.get_template("templates/review/report.html").render(findings=findings, sections=sections)
+        sections.append(
+            (files, _strips(review_results, case_ids, uploads.get(case_ids[0], []), pictures), cases)
+        )
+    return TEMPLATES.get_template("templates/review/report.html").render(
+        review_results=review_results, sections=sections
+    )
 
 
 def _strips(
-    findings: Findings, case_ids: list[int], uploads: list[Upload], pictures: Pictures
+    review_results: ReviewResults, case_ids: list[int], uploads: list[Upload], pictures: PictureStore
 ) -> list[Strip]:
     seen: dict[tuple[tuple[str, float], ...], dict[str, None]] = defaultdict(dict)
     for case_id in case_ids:
-        for one, name in findings.names.items():
-            if frames := findings.results.get((case_id, one, "plain"), Result(None)).frames:
+        for one, name in review_results.names.items():
+            if frames := review_results.results.get((case_id, one, "plain"), Result(None)).frames:
                 seen[frames][name] = None
     by_hash = {upload.sha256: upload for upload in uploads}
     return [
@@ -81,7 +90,7 @@ def _strips(
     ]
 
 
-def _drawn(frames: list[tuple[Upload, float]], pictures: Pictures) -> str:
+def _drawn(frames: list[tuple[Upload, float]], pictures: PictureStore) -> str:
     (width, height), rows = CELL, math.ceil(len(frames) / ROW_FRAMES)
     if len(frames) == 1:
         width, height = 2 * width, 2 * height

@@ -7,18 +7,18 @@ from functools import cached_property
 from itertools import combinations
 from statistics import fmean, median
 
+from pipeline.events import Turn
 from pipeline.review.grading import is_correct
 from pipeline.review.judging import CHECKS, unchanged
 from pipeline.review.rates import Rate
 from pipeline.review.records import Choice, Pair, Variant, Verdict
 from pipeline.review.review import Review
-from pipeline.store.chats import Turn
 
 NARROW = 0.1  # an interval within this of an even split shows that there is little to choose
 
 
 @dataclass(frozen=True)
-class Duel:
+class Matchup:
     """Two candidates, counted in cases: by the reviewers' votes, and by the suite's right answers."""
 
     names: tuple[str, str]
@@ -48,7 +48,7 @@ class Duel:
 
 
 @dataclass(frozen=True)
-class Standing:
+class CandidateSummary:
     name: str
     sample: Turn | None  # for its model and settings
     answers: int
@@ -63,19 +63,19 @@ class Standing:
     tokens_per_s: float | None
 
 
-class Findings:
+class ReviewResults:
     def __init__(self, review: Review, case_id: int | None = None) -> None:
         self.review = review
         self.names = review.candidates()
         self.cases = review.cases() if case_id is None else {case_id: review.case(case_id)[0]}
-        self.gists, self.results = review.gists(case_id), review.results(case_id)
+        self.normalized_answers, self.results = review.normalized_answers(case_id), review.results(case_id)
         self.verdicts: dict[tuple[int, Pair], dict[str, Verdict]] = defaultdict(dict)  # then by reviewer
         for (judged, pair, reviewer), verdict in review.verdicts(case_id).items():
             if judged in self.cases and set(pair) <= set(self.names):
                 self.verdicts[judged, pair][reviewer] = verdict
 
     def is_correct(self, case_id: int, candidate_id: int) -> bool | None:
-        return is_correct(self.cases[case_id], self.gists.get((case_id, candidate_id, "plain")))
+        return is_correct(self.cases[case_id], self.normalized_answers.get((case_id, candidate_id, "plain")))
 
     @cached_property
     def outcomes(self) -> dict[tuple[int, Pair], Choice]:
@@ -90,32 +90,34 @@ class Findings:
                     outcomes[case_id, pair] = choice
         return outcomes
 
-    def duels(self) -> list[Duel]:
+    def matchups(self) -> list[Matchup]:
         pairs = combinations(sorted(self.names), 2)
         return [
-            self._duel(*pair) for pair in pairs if any(self._both_answered(case, pair) for case in self.cases)
+            self._matchup(*pair)
+            for pair in pairs
+            if any(self._both_answered(case, pair) for case in self.cases)
         ]
 
-    def standings(self) -> list[Standing]:
-        standings = map(self._standing, self.names)
-        return [one for one in standings if one.answers or one.failures or self.review.kind == "run"]
+    def summaries(self) -> list[CandidateSummary]:
+        summaries = map(self._summary, self.names)
+        return [one for one in summaries if one.answers or one.failures or self.review.kind == "run"]
 
     def _both_answered(self, case_id: int, pair: Pair) -> bool:
-        return all((case_id, one, "plain") in self.gists for one in pair)
+        return all((case_id, one, "plain") in self.normalized_answers for one in pair)
 
-    def _duel(self, first: int, second: int) -> Duel:
+    def _matchup(self, first: int, second: int) -> Matchup:
         grades = Counter((self.is_correct(case, first), self.is_correct(case, second)) for case in self.cases)
         verdicts = [
             v for key, own in self.verdicts.items() if key[1] == (first, second) for v in own.values()
         ]
-        return Duel(
+        return Matchup(
             (self.names[first], self.names[second]),
             Counter(choice for (_, pair), choice in self.outcomes.items() if pair == (first, second)),
             only_right=(grades[True, False], grades[False, True]),
             sighted=sum(bool(verdict.choice) and not verdict.is_blind for verdict in verdicts),
         )
 
-    def _standing(self, one: int) -> Standing:
+    def _summary(self, one: int) -> CandidateSummary:
         results = [result for case in self.cases if (result := self.results.get((case, one, "plain")))]
         turns = [result.turn for result in results if result.turn]
         dones = [turn.answer for turn in turns if turn.answer]
@@ -127,9 +129,9 @@ class Findings:
                 by_tag[tag].append(grade)
         checked = {
             check: [
-                check in unchanged(self.gists, case, one)
+                check in unchanged(self.normalized_answers, case, one)
                 for case in self.cases
-                if (case, one, check) in self.gists
+                if (case, one, check) in self.normalized_answers
             ]
             for check in CHECKS
         }
@@ -139,7 +141,7 @@ class Findings:
             for verdict in verdicts.values()
             for tag in dict(zip(pair, verdict.tags, strict=False)).get(one, ())
         }
-        return Standing(
+        return CandidateSummary(
             self.names[one],
             sample=next(iter(turns), None),
             answers=len(turns),

@@ -11,9 +11,11 @@ from typing import Any, cast
 from pydantic import TypeAdapter
 
 from pipeline.conversation import ModelIdentity, Upload
+from pipeline.errors import NotFoundError
+from pipeline.owner import Owner, OwnerKind
 from pipeline.review.records import Case, Pair, Result, ReviewKind, Variant, Verdict
 from pipeline.store.database import Database
-from pipeline.store.uploads import NotFoundError, upload_from_row
+from pipeline.store.uploads import upload_from_row
 
 _CASE, _RESULT, _VERDICT = TypeAdapter(Case), TypeAdapter(Result), TypeAdapter(Verdict)
 
@@ -30,7 +32,7 @@ class Review:
 
     database: Database = field(repr=False)
     id: str
-    owner: str
+    owner: Owner
     kind: ReviewKind
     title: str
     secret: str = field(repr=False)  # shuffles the sides, and never leaves the server
@@ -39,9 +41,9 @@ class Review:
     created: float
 
     @property
-    def file_owner(self) -> str:
+    def file_owner(self) -> Owner:
         """It owns its uploads, so they outlive the chat that they came from."""
-        return f"review {self.id}"
+        return Owner(OwnerKind.REVIEW, self.id)
 
     def share(self, is_shared: bool) -> None:
         with self.database.write() as db:
@@ -77,9 +79,9 @@ class Review:
             for position, (key, (case, uploads)) in enumerate(cases.items()):
                 self._put_case(db, key, case, uploads, position)
 
-    def add_case(self, key: str, case: Case, uploads: Sequence[Upload], in_sight: bool = True) -> int:
+    def add_case(self, key: str, case: Case, uploads: Sequence[Upload], is_visible: bool = True) -> int:
         with self.database.write() as db:
-            return self._put_case(db, key, case, uploads, time.time_ns() if in_sight else None)
+            return self._put_case(db, key, case, uploads, time.time_ns() if is_visible else None)
 
     def show_cases(self, case_ids: Sequence[int]) -> None:
         with self.database.write() as db:
@@ -121,23 +123,27 @@ class Review:
         return next((turn.model for turn in turns if turn), None)
 
     def add_result(
-        self, case_id: int, candidate_id: int, variant: Variant, result: Result, gist: str | None
+        self, case_id: int, candidate_id: int, variant: Variant, result: Result, normalized: str | None
     ) -> None:
-        """`gist` is None for a failure. Does nothing if the case was deleted meanwhile."""
+        """`normalized` is None for a failure. Does nothing if the case was deleted meanwhile."""
         content = _RESULT.dump_json(result).decode()
         with self.database.write() as db:
             db.execute(
                 "INSERT OR REPLACE INTO results SELECT id, ?, ?, ?, ?, ? FROM cases WHERE id = ?",
-                (candidate_id, variant, gist, result.is_final, content, case_id),
+                (candidate_id, variant, normalized, result.is_final, content, case_id),
             )
 
     def results(self, case_id: int | None = None) -> dict[ResultKey, Result]:
         rows = self._results("results.content", case_id)
         return {key: _RESULT.validate_json(content) for key, content in rows.items()}
 
-    def gists(self, case_id: int | None = None) -> dict[ResultKey, str]:
+    def normalized_answers(self, case_id: int | None = None) -> dict[ResultKey, str]:
         """Enough to grade and filter by, and many times quicker to read than the results."""
-        return {key: gist for key, gist in self._results("gist", case_id).items() if gist is not None}
+        return {
+            key: normalized
+            for key, normalized in self._results("gist", case_id).items()
+            if normalized is not None
+        }
 
     def finished(self) -> set[ResultKey]:
         return {key for key, is_final in self._results("is_final", None).items() if is_final}

@@ -11,18 +11,18 @@ from itertools import takewhile
 
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
-from pipeline.events import Progress, Report
-from pipeline.planning.planner import Plan
+from pipeline.events import Progress, ProgressCallback
 from pipeline.review import grading
-from pipeline.review.asking import Asker, failure, played_backwards
+from pipeline.review.asking import CandidateRunner, failure, played_backwards, run_turn
 from pipeline.review.candidates import Candidate
 from pipeline.review.records import Case, Result, Variant
 from pipeline.review.review import Review
+from pipeline.turn import PlannedTurn
 
 DEFAULT_BATCH = 8
 VARIANTS: tuple[Variant, ...] = ("plain", "reversed", "without_video")
 
-Using = Callable[[Candidate, threading.Event, Report], AbstractContextManager[Asker]]
+Using = Callable[[Candidate, threading.Event, ProgressCallback], AbstractContextManager[CandidateRunner]]
 OnAnswer = Callable[[int, int], None]  # takes the ids of the case and the candidate
 
 
@@ -90,11 +90,11 @@ class Run:
     def work(
         self,
         using: Using,
-        report: Report = lambda progress: None,
+        on_progress: ProgressCallback = lambda progress: None,
         on_answer: OnAnswer = lambda case_id, candidate_id: None,
     ) -> None:
         def hear(progress: Progress) -> None:
-            report(progress)
+            on_progress(progress)
             self.stage = progress
 
         for candidate_id, questions in self._missing.items():
@@ -104,26 +104,28 @@ class Run:
             except FrametalkError as error:
                 self.errors += [] if self.stop.is_set() else [str(error)]
 
-    def _work_as(self, candidate_id: int, using: Using, report: Report, on_answer: OnAnswer) -> None:
-        def answer(question: Question, plan: Plan | FrametalkError) -> None:
-            started, text = time.perf_counter(), grading.as_asked(question.case)
-            result = asker.answer(text, plan, started) if isinstance(plan, Plan) else failure(plan)
+    def _work_as(
+        self, candidate_id: int, using: Using, on_progress: ProgressCallback, on_answer: OnAnswer
+    ) -> None:
+        def answer(question: Question, turn: PlannedTurn | FrametalkError) -> None:
+            started = time.perf_counter()
+            result = run_turn(turn, started) if isinstance(turn, PlannedTurn) else failure(turn)
             with self._saving:
                 if not self.stop.is_set():  # or it may have been cut short
                     self._save(candidate_id, question, result, started)
                     if question.variant == "plain":
                         on_answer(question.case_id, candidate_id)
-                    report(Progress("Answering", self.done, self.total))
+                    on_progress(Progress("Answering", self.done, self.total))
 
-        with using(self._candidates[candidate_id], self.stop, report) as asker:
-            self._check_model(candidate_id, asker)
-            report(Progress("Answering", self.done, self.total))
+        with using(self._candidates[candidate_id], self.stop, on_progress) as runner:
+            self._check_model(candidate_id, runner)
+            on_progress(Progress("Answering", self.done, self.total))
             self._last_at = time.perf_counter()
             running: set[Future[None]] = set()
             with ThreadPoolExecutor(self._batch) as threads:
                 try:
                     for question in takewhile(lambda _: not self.stop.is_set(), self._missing[candidate_id]):
-                        running.add(threads.submit(answer, question, _planned(asker, question, report)))
+                        running.add(threads.submit(answer, question, _planned(runner, question, on_progress)))
                         if len(running) == self._batch:
                             running = _after_one(running)
                     while running:
@@ -136,23 +138,25 @@ class Run:
         now = time.perf_counter()
         # Not the wait for a transcript or an index, which only the first candidate has.
         result = replace(result, seconds=now - max(started, self._last_at))
-        gist = None if result.text is None else grading.gist_of(question.case, result.text)
-        self.review.add_result(question.case_id, candidate_id, question.variant, result, gist)
+        normalized = None if result.text is None else grading.normalize_answer(question.case, result.text)
+        self.review.add_result(question.case_id, candidate_id, question.variant, result, normalized)
         self.done, self._seconds, self._last_at = self.done + 1, self._seconds + now - self._last_at, now
 
-    def _check_model(self, candidate_id: int, asker: Asker) -> None:
-        before, now = self.review.model_of(candidate_id), asker.answerer.identity
+    def _check_model(self, candidate_id: int, runner: CandidateRunner) -> None:
+        before, now = self.review.model_of(candidate_id), runner.turns.answerer.identity
         for name in ("revision", "backend", "quantize") if before else ():
             if getattr(before, name) != getattr(now, name):
-                raise _changed(asker.candidate, name, getattr(before, name), getattr(now, name))
+                raise _changed(runner.candidate, name, getattr(before, name), getattr(now, name))
 
 
-def _planned(asker: Asker, question: Question, report: Report) -> Plan | FrametalkError:
+def _planned(
+    runner: CandidateRunner, question: Question, on_progress: ProgressCallback
+) -> PlannedTurn | FrametalkError:
     """On one thread, so that two questions never choose the same video's frames at once."""
     try:
         uploads = () if question.variant == "without_video" else question.uploads
-        plan = asker.plan(grading.as_asked(question.case), uploads, report)
-        return played_backwards(plan) if question.variant == "reversed" else plan
+        turn = runner.plan(grading.as_asked(question.case), uploads, on_progress)
+        return played_backwards(turn) if question.variant == "reversed" else turn
     except FrametalkError as error:
         return error
 

@@ -5,29 +5,27 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from pipeline.answerers.pool import Models
-from pipeline.chat import Chat
-from pipeline.errors import FrametalkError, gist
-from pipeline.events import Report
-from pipeline.evidence.catalog import Videos
-from pipeline.review.asking import Asker
+from pipeline.errors import FrametalkError, error_summary
+from pipeline.events import ProgressCallback
+from pipeline.models.fingerprint import describe_settings
+from pipeline.review.asking import CandidateRunner
 from pipeline.review.candidates import Candidate
 from pipeline.review.review import Review
 from pipeline.review.runs import Run
+from pipeline.review.store import ReviewStore
+from pipeline.services import Services
+from pipeline.turn import TurnRunner
 
 log = logging.getLogger(__name__)
 
 
-class Workbench:
-    """`budget` is as for `Models`."""
-
-    def __init__(self, chat: Chat, candidates: Sequence[Candidate] = (), budget: int | None = None) -> None:
-        self.chat = chat
-        self.home = home = chat.home
+class ReviewService:
+    def __init__(self, services: Services, candidates: Sequence[Candidate] = ()) -> None:
+        self.reviews = ReviewStore(services.database, services.uploads)
         self.candidates = {candidate.name: candidate for candidate in candidates}
-        self.runs: dict[str, Run] = {}  # each review's latest
-        self._models = Models(chat, budget)
-        self._videos = {c.name: Videos(c.settings, home.pictures, home.media_cache) for c in candidates}
+        self.runs: dict[str, Run] = {}  # the latest run of each review
+        self._models = services.models
+        self._catalogs = {candidate.name: services.evidence(candidate.settings) for candidate in candidates}
         self._threads: dict[str, threading.Thread] = {}
         self._starting = threading.Lock()
         self._one_at_a_time = threading.Lock()
@@ -41,9 +39,14 @@ class Workbench:
         return [self.candidates[name] for name in names]
 
     @contextmanager
-    def using(self, candidate: Candidate, stop: threading.Event, report: Report) -> Iterator[Asker]:
-        with self._models.using(candidate, stop, report) as answerer:
-            yield Asker(candidate, answerer, self._videos[candidate.name], stop)
+    def using(
+        self, candidate: Candidate, stop: threading.Event, on_progress: ProgressCallback
+    ) -> Iterator[CandidateRunner]:
+        with self._models.using(candidate.settings, candidate.name, stop, on_progress) as answerer:
+            turns = TurnRunner(
+                answerer, self._catalogs[candidate.name], describe_settings(candidate.settings)
+            )
+            yield CandidateRunner(candidate, turns, stop)
 
     def is_running(self, review: Review) -> bool:
         thread = self._threads.get(review.id)
@@ -65,8 +68,6 @@ class Workbench:
     def close(self) -> None:
         for run in list(self.runs.values()):
             self.stop(run.review)
-        for videos in self._videos.values():
-            videos.tasks.close()
 
     def _work(self, run: Run) -> None:
         while not self._one_at_a_time.acquire(timeout=0.2):
@@ -76,6 +77,6 @@ class Workbench:
             run.work(self.using)
         except Exception as error:
             log.exception("A run failed")
-            run.errors.append(f"The run failed: {gist(error)}.")
+            run.errors.append(f"The run failed: {error_summary(error)}.")
         finally:
             self._one_at_a_time.release()

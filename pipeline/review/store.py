@@ -5,22 +5,24 @@ import secrets
 import sqlite3
 import time
 
+from pipeline.errors import NotFoundError
+from pipeline.owner import Owner
 from pipeline.review.records import ReviewKind
 from pipeline.review.review import Review
 from pipeline.store.database import Database
-from pipeline.store.uploads import NotFoundError, Uploads
+from pipeline.store.uploads import UploadStore
 from pipeline.strings import one_line
 
 MAX_TITLE = 120
 
 
-class Reviews:
-    def __init__(self, database: Database, uploads: Uploads) -> None:
+class ReviewStore:
+    def __init__(self, database: Database, uploads: UploadStore) -> None:
         self._database = database
         self._uploads = uploads
 
     def open(
-        self, owner: str, kind: ReviewKind, title: str, review_id: str = "", checks_looking: bool = False
+        self, owner: Owner, kind: ReviewKind, title: str, review_id: str = "", checks_looking: bool = False
     ) -> Review:
         """A new one, unless there is one with that id. Once the looking check is on, it stays on."""
         row = (
@@ -46,7 +48,7 @@ class Reviews:
             return review
         raise NotFoundError("There is no such review.")
 
-    def owned(self, owner: str) -> list[Review]:
+    def owned(self, owner: Owner) -> list[Review]:
         """The newest first."""
         with self._database.read() as db:
             query = "SELECT * FROM reviews WHERE owner = ? ORDER BY created DESC"
@@ -58,9 +60,9 @@ class Reviews:
         self._uploads.discard(review.file_owner, self._uploads.owned(review.file_owner))
 
     def _review(self, row: sqlite3.Row) -> Review:
-        return Review(self._database, **row)
+        return Review(self._database, **{**row, "owner": Owner.of(row["owner"])})
 
 
-def personal_id(owner: str, kind: ReviewKind, title: str = "") -> str:
+def personal_id(owner: Owner, kind: ReviewKind, title: str = "") -> str:
     """Of a review that grows as its owner works, and is started by its first case."""
     return hashlib.sha256(f"{owner}\n{kind}\n{title.casefold()}".encode()).hexdigest()[:32]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from pipeline.errors import FrametalkError, gist
+from pipeline.errors import FrametalkError, error_summary
 from pipeline.media.source import UnreadableError
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
@@ -24,13 +24,13 @@ Cells = Sequence[Any]
 
 
 @dataclass(frozen=True)
-class Row:
+class SuiteRow:
     number: int  # as a spreadsheet, or for JSONL an editor, shows it
     cells: dict[str, Any]
     problem: str = ""
 
 
-def read_table(name: str, data: bytes) -> list[Row]:
+def read_table(name: str, data: bytes) -> list[SuiteRow]:
     suffix = PurePath(name).suffix.lower()
     if suffix not in SUFFIXES:
         raise UnreadableError(name, "a suite is a folder, or a .csv, .jsonl or .xlsx file")
@@ -51,7 +51,7 @@ def as_text(name: str, data: bytes) -> str:
         raise UnreadableError(name, "it is not in UTF-8; in Excel, save it as CSV UTF-8") from error
 
 
-def _json_lines(text: str) -> list[Row]:
+def _json_lines(text: str) -> list[SuiteRow]:
     rows = []
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.strip():
@@ -59,18 +59,18 @@ def _json_lines(text: str) -> list[Row]:
         try:
             cells = json.loads(line, parse_constant=lambda constant: None)  # pandas writes NaN for a blank
         except (ValueError, RecursionError) as error:
-            rows.append(Row(number, {}, f"it is not JSON ({getattr(error, 'msg', 'too long or deep')})"))
+            rows.append(SuiteRow(number, {}, f"it is not JSON ({getattr(error, 'msg', 'too long or deep')})"))
             continue
         if not isinstance(cells, dict):
-            rows.append(Row(number, {}, "it is not a JSON object; write one a line"))
+            rows.append(SuiteRow(number, {}, "it is not a JSON object; write one a line"))
         elif len(named := {_heading(key): value for key, value in cells.items()}) < len(cells):
-            rows.append(Row(number, {}, "it has one field twice"))
+            rows.append(SuiteRow(number, {}, "it has one field twice"))
         else:
-            rows.append(Row(number, named))
+            rows.append(SuiteRow(number, named))
     return rows
 
 
-def _delimited(name: str, text: str) -> list[Row]:
+def _delimited(name: str, text: str) -> list[SuiteRow]:
     """The delimiter is the one that sets the headings apart."""
     lines = io.StringIO(text, newline=None).readlines()
     delimiter = next(
@@ -94,7 +94,7 @@ def _delimited(name: str, text: str) -> list[Row]:
     return _under_header(name, grid)
 
 
-def _workbook(name: str, data: bytes) -> list[Row]:
+def _workbook(name: str, data: bytes) -> list[SuiteRow]:
     import openpyxl
 
     try:
@@ -109,13 +109,15 @@ def _workbook(name: str, data: bytes) -> list[Row]:
     except FrametalkError:
         raise
     except Exception as error:
-        raise UnreadableError(name, f"it is not a workbook that can be opened ({gist(error)})") from error
+        raise UnreadableError(
+            name, f"it is not a workbook that can be opened ({error_summary(error)})"
+        ) from error
     if len(grids) > 1:
         raise UnreadableError(name, f"the sheets {' and '.join(grids)} each hold a suite; keep one")
     return _under_header(name, next(iter(grids.values()), []))
 
 
-def _under_header(name: str, grid: Sequence[Cells]) -> list[Row]:
+def _under_header(name: str, grid: Sequence[Cells]) -> list[SuiteRow]:
     start = next((index for index, cells in enumerate(grid) if _is_header(cells)), None)
     if start is None:
         raise UnreadableError(name, NO_HEADER)
@@ -132,7 +134,7 @@ def _under_header(name: str, grid: Sequence[Cells]) -> list[Row]:
         # Before the first heading there may be an index, as pandas writes one.
         spilled = len(named) < sum(index >= first for index in filled)
         problem = "it has a cell under no heading; a text with the delimiter in it needs quotation marks"
-        rows.append(Row(number, named, problem if spilled else ""))
+        rows.append(SuiteRow(number, named, problem if spilled else ""))
     return rows
 
 

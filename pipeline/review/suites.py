@@ -13,7 +13,7 @@ from typing import Any
 
 from pipeline.errors import FrametalkError
 from pipeline.media.source import UnreadableError
-from pipeline.review import suite_files as tables
+from pipeline.review import suite_files
 from pipeline.review.records import Case
 from pipeline.settings import MAX_TEXT_CHARACTERS
 from pipeline.strings import count, well_formed
@@ -22,7 +22,7 @@ MAX_CASES = 20_000
 MAX_CASE_FILES = 32
 QUESTIONS = "questions.txt"
 NOT_MEDIA = {
-    *tables.SUFFIXES,
+    *suite_files.SUFFIXES,
     ".txt",
     ".md",
     ".json",
@@ -59,7 +59,7 @@ def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[lis
             return from_folder(path.name, names, questions), path
         path = path / table_among(path.name, names)
         if path.name.lower() == QUESTIONS:
-            lines = tables.as_text(path.name, _read(path)).splitlines()
+            lines = suite_files.as_text(path.name, _read(path)).splitlines()
             return from_folder(path.parent.name, names, lines), path.parent
     elif questions:
         raise FrametalkError(f"--question is for a folder, and {path.name} is not one.")
@@ -71,7 +71,7 @@ def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[lis
 def table_among(folder: str, names: Iterable[str]) -> str:
     """The file at the top of a folder that has its questions."""
     top = [name for name in names if "/" not in name and not name.startswith((".", "~$"))]
-    found = [name for name in top if name.lower() == QUESTIONS or name.lower().endswith(tables.SUFFIXES)]
+    found = [name for name in top if name.lower() == QUESTIONS or name.lower().endswith(suite_files.SUFFIXES)]
     if len(found) > 1:
         raise FrametalkError(
             f"Cannot tell which has the questions for {folder}: {' or '.join(sorted(found))}."
@@ -94,7 +94,7 @@ def from_folder(folder: str, names: Iterable[str], questions: Iterable[str]) -> 
 
 
 def from_table(name: str, data: bytes, exists: Exists) -> list[Case]:
-    rows = tables.read_table(name, data)
+    rows = suite_files.read_table(name, data)
     _check_size(name, len(rows), "questions")
     cases, problems, sought = [], [], set[str]()
     for row in rows:
@@ -133,7 +133,7 @@ def folded(name: str) -> str:
 def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(tables.MAX_BYTES + 1)
+            return file.read(suite_files.MAX_BYTES + 1)
     except OSError as error:
         raise UnreadableError(path.name, str(error.strerror).lower()) from error
 
@@ -146,7 +146,7 @@ def _check_size(name: str, cases: int, wanted: str) -> None:
 
 
 def _files(cell: object) -> tuple[str, ...]:
-    if tables.is_blank(cell):
+    if suite_files.is_blank(cell):
         raise _Malformed("it names no file")
     names = cell if isinstance(cell, list) else [cell]
     if len(names) > MAX_CASE_FILES:
@@ -161,7 +161,7 @@ def _case(files: tuple[str, ...], cells: dict[str, Any]) -> Case:
     if len(question) > MAX_TEXT_CHARACTERS:
         raise _Malformed(f"its question is over {MAX_TEXT_CHARACTERS:,} characters")
     options, answer = _options(cells.get("options")), _text(cells.get("answer"), "answer")
-    others = {name: value for name, value in cells.items() if name not in tables.COLUMNS}
+    others = {name: value for name, value in cells.items() if name not in suite_files.COLUMNS}
     return Case(
         files,
         question,

@@ -10,7 +10,7 @@ from typing import Generic, Self, TypeVar
 T = TypeVar("T")
 
 
-class Threaded(Generic[T]):
+class AsyncStream(Generic[T]):
     """On a thread of its own, so that long answers never use up a shared pool. `close` sets its stop."""
 
     def __init__(self, work: Callable[[threading.Event], Generator[T, None, None]]) -> None:

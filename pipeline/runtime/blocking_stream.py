@@ -12,7 +12,7 @@ T = TypeVar("T")
 POLL_SECONDS = 0.05
 
 
-def relayed(stream: AsyncGenerator[T, None], stop: threading.Event) -> Generator[T, None, None]:
+def iterate_blocking(stream: AsyncGenerator[T, None], stop: threading.Event) -> Generator[T, None, None]:
     """A blocking read could not be interrupted. Ending this cancels the stream where it waits."""
     ended = threading.Event()
 

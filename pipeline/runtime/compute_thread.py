@@ -16,7 +16,7 @@ class Stepper(Protocol[RequestT]):
         """Never raises: a failure belongs to a request."""
 
 
-class Worker:
+class ComputeThread:
     """Steps every engine that has work, in turn. The thread starts with the first request."""
 
     def __init__(self) -> None:
@@ -52,4 +52,4 @@ class Worker:
             engine.step()
 
 
-WORKER = Worker()
+COMPUTE_THREAD = ComputeThread()

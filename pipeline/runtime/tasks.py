@@ -15,21 +15,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pipeline.errors import FrametalkError, gist
-from pipeline.events import Progress, Report
-from pipeline.runtime.compute_thread import WORKER
+from pipeline.errors import FrametalkError, error_summary
+from pipeline.events import Progress, ProgressCallback
+from pipeline.runtime.compute_thread import COMPUTE_THREAD
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-TURN_SECONDS = 1.0
+TIME_SLICE_SECONDS = 1.0
 POLL_SECONDS = 0.02
 RETRY_SECONDS = 300  # after a failure, such as a download without a network
-REMEMBERED = 32  # ended tasks
+MAX_ENDED_TASKS = 32  # that are remembered with their results
 
 # Importing transformers replaces its module, and building a model patches torch for every thread.
-BUILDING = threading.RLock()
+MODEL_BUILD_LOCK = threading.RLock()
 
 _turns: deque["Task"] = deque()  # the first may compute
 _urgent: list[None] = []  # an entry for each `foreground` block
@@ -51,18 +51,33 @@ class Task(Generic[T]):
         self.is_cancelled = False
         self.seconds = 0.0  # of its own turns
         self._file = file
+        self._waiters: set[int] = set()  # thread ids
         self._is_urgent = is_urgent
         self._turn_began = self._resumed = self._ended_at = time.monotonic()
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ended.is_set() and not self.error and not self.is_cancelled
 
     @property
     def is_stale(self) -> bool:
         is_due = self.error and time.monotonic() - self._ended_at > RETRY_SECONDS
         return self.ended.is_set() and bool(self.is_cancelled or is_due)
 
-    def wait(self, stop: threading.Event, report: Report, seconds: float = float("inf")) -> None:
+    def wait(
+        self, stop: threading.Event, on_progress: ProgressCallback, seconds: float = float("inf")
+    ) -> None:
         deadline = time.monotonic() + seconds
-        while not self.ended.wait(0.05) and not stop.is_set() and time.monotonic() < deadline:
-            report(self.progress)
+        self._waiters.add(threading.get_ident())
+        try:
+            while not self.ended.wait(0.05) and not stop.is_set() and time.monotonic() < deadline:
+                on_progress(self.progress)
+        finally:
+            self._waiters.remove(threading.get_ident())
+
+    def cancel_unless_awaited(self) -> None:
+        if not self._waiters:
+            self.is_cancelled = True
 
     def advance(self, stage: str, share: float) -> None:
         self.progress = Progress(stage, min(int(100 * share), 99), 100, self.progress.file)
@@ -73,7 +88,7 @@ class Task(Generic[T]):
         now = time.monotonic()
         if self in _turns:
             self.seconds += now - self._resumed
-            if now - self._turn_began > TURN_SECONDS:
+            if now - self._turn_began > TIME_SLICE_SECONDS:
                 _turns.remove(self)
         if is_new_turn := self not in _turns and not self._is_urgent:
             _turns.append(self)
@@ -81,14 +96,14 @@ class Task(Generic[T]):
             if self.is_cancelled or not self._file.exists():
                 self.is_cancelled = True
                 raise _Cancelled
-            if self._is_urgent or (_turns[0] is self and not _urgent and not WORKER.is_busy):
+            if self._is_urgent or (_turns[0] is self and not _urgent and not COMPUTE_THREAD.is_busy):
                 break
             time.sleep(POLL_SECONDS)
         self._resumed = time.monotonic()
         if is_new_turn:
             self._turn_began = self._resumed
 
-    def step_aside(self) -> None:
+    def yield_slot(self) -> None:
         """Before waiting for anything else, such as a download. The next `pause` queues again."""
         if self in _turns:
             _turns.remove(self)
@@ -101,15 +116,15 @@ class Task(Generic[T]):
                 work(self)
         except Exception as error:
             log.debug("Background work failed", exc_info=error)
-            self.error = str(error) if isinstance(error, FrametalkError) else f"{gist(error)}."
+            self.error = str(error) if isinstance(error, FrametalkError) else f"{error_summary(error)}."
         finally:
-            self.step_aside()
+            self.yield_slot()
             self._ended_at = time.monotonic()
             self.ended.set()
 
 
-class Tasks:
-    """One `Chat`'s tasks, by key, so that nothing is done twice."""
+class TaskQueue:
+    """The tasks of one process, by key. A key holds every setting that changes the task's result."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -124,7 +139,7 @@ class Tasks:
         with self._lock:
             if known := self.get(key):
                 return known
-            for old in [old for old, other in self._tasks.items() if other.ended.is_set()][:-REMEMBERED]:
+            for old in [old for old, other in self._tasks.items() if other.ended.is_set()][:-MAX_ENDED_TASKS]:
                 del self._tasks[old]
             self._tasks[key] = task
         if work:

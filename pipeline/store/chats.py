@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pipeline.conversation import Evidence, ModelIdentity, Passage, Shown, Upload
-from pipeline.events import Done
+from pipeline.conversation import Evidence, ModelIdentity, Passage, Shown
+from pipeline.errors import NotFoundError
+from pipeline.events import Done, Turn
+from pipeline.owner import Owner, OwnerKind
 from pipeline.store.database import Database
-from pipeline.store.uploads import NotFoundError, upload_from_row
+from pipeline.store.uploads import upload_from_row
 
 MAX_TITLE = 120
 
@@ -24,40 +26,24 @@ class ChatSummary:
     updated: float
 
 
-@dataclass(frozen=True)
-class Turn:
-    id: int
-    question: str
-    media: tuple[Shown, ...]
-    model: ModelIdentity
-    settings: dict[str, Any]
-    created: float
-    answer: Done | None  # None while it is being written, or if the process died meanwhile
-    evidence: tuple[Evidence, ...] = ()
-
-    @property
-    def uploads(self) -> list[Upload]:
-        return [shown.upload for shown in self.media]
-
-
-class Chats:
+class ChatStore:
     """A chat exists from its first turn until its last is removed."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def summaries(self, owner: str) -> list[ChatSummary]:
+    def summaries(self, owner: Owner) -> list[ChatSummary]:
         with self._database.read() as db:
             query = "SELECT id, title, created, updated FROM chats WHERE owner = ? ORDER BY updated DESC"
             return [ChatSummary(*row) for row in db.execute(query, (owner,))]
 
-    def idle(self, owner_prefix: str, since: float) -> list[tuple[str, str]]:
-        """Each chat's owner and id."""
+    def idle(self, kind: OwnerKind, since: float) -> list[tuple[Owner, str]]:
+        """Return (owner, chat id) for the chats of this kind of owner that have had no question since then."""
         with self._database.read() as db:
-            query = "SELECT owner, id FROM chats WHERE owner GLOB ? AND updated < ?"
-            return [(owner, chat_id) for owner, chat_id in db.execute(query, (f"{owner_prefix}*", since))]
+            rows = db.execute("SELECT owner, id FROM chats WHERE updated < ?", (since,)).fetchall()
+        return [(owner, row["id"]) for row in rows if (owner := Owner.of(row["owner"])).kind is kind]
 
-    def turns(self, owner: str, chat_id: str) -> list[Turn]:
+    def turns(self, owner: Owner, chat_id: str) -> list[Turn]:
         with self._database.read() as db:
             parts = db.execute(
                 """SELECT turn_id, kind, shown, uploads.* FROM turns
@@ -85,7 +71,7 @@ class Chats:
 
     def add_turn(
         self,
-        owner: str,
+        owner: Owner,
         chat_id: str,
         question: str,
         media: Sequence[Shown],
@@ -131,11 +117,11 @@ class Chats:
                 (text, token_ids, finish, json.dumps(figures), notices, turn_id),
             )
 
-    def rename(self, owner: str, chat_id: str, title: str) -> None:
+    def rename(self, owner: Owner, chat_id: str, title: str) -> None:
         with self._database.write() as db:
             self._update(db, owner, chat_id, "title", _title(title))
 
-    def remove_turns(self, owner: str, chat_id: str, start: int = 0) -> None:
+    def remove_turns(self, owner: Owner, chat_id: str, start: int = 0) -> None:
         """Remove the turn with the id `start` and all later ones; by default, the whole chat."""
         with self._database.write() as db:
             db.execute(
@@ -143,7 +129,7 @@ class Chats:
             )
             db.execute("DELETE FROM chats WHERE id = ? AND id NOT IN (SELECT chat_id FROM turns)", (chat_id,))
 
-    def _update(self, db: sqlite3.Connection, owner: str, chat_id: str, column: str, value: object) -> None:
+    def _update(self, db: sqlite3.Connection, owner: Owner, chat_id: str, column: str, value: object) -> None:
         query = f"UPDATE chats SET {column} = ? WHERE id = ? AND owner = ?"
         if not db.execute(query, (value, chat_id, owner)).rowcount:
             raise NotFoundError("There is no such chat.")

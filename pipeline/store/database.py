@@ -6,7 +6,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from pipeline.errors import FrametalkError, writing
+from pipeline.owner import Owner
 from pipeline.store.migrations import MIGRATIONS
+
+DATABASE = "chats.sqlite3"
+
+sqlite3.register_adapter(Owner, str)
 
 
 class Database:

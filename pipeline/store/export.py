@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from pipeline.conversation import Shown
-from pipeline.store.chats import ChatSummary, Turn
+from pipeline.events import Turn
+from pipeline.store.chats import ChatSummary
 from pipeline.strings import clock
 
 JSON_VERSION = 1

@@ -7,24 +7,25 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from pipeline.conversation import Upload
-from pipeline.store.uploads import Uploads
+from pipeline.owner import Owner
+from pipeline.store.uploads import UploadStore
 
 Chunks = Callable[[], Iterable[bytes]]  # read once to hash, and once more if they are new
 Take = Callable[[str, Chunks], Upload]  # takes a name too
 
 
 class InlineMedia:
-    """Past `most_bytes` for one owner, the least recently used that no request holds are removed."""
+    """Past `max_bytes` for one owner, the least recently used that no request holds are removed."""
 
-    def __init__(self, uploads: Uploads, most_bytes: int) -> None:
+    def __init__(self, uploads: UploadStore, max_bytes: int) -> None:
         self._uploads = uploads
-        self._most_bytes = most_bytes
-        self._held = Counter[tuple[str, str]]()  # by owner and hash
+        self._max_bytes = max_bytes
+        self._held = Counter[tuple[Owner, str]]()  # by owner and hash
         self._lock = threading.Lock()
 
     @contextmanager
-    def holding(self, owner: str) -> Iterator[Take]:
-        owner, held = f"inline {owner}", Counter[tuple[str, str]]()
+    def holding(self, owner: Owner) -> Iterator[Take]:
+        owner, held = owner.inline_media, Counter[tuple[Owner, str]]()
 
         def take(name: str, chunks: Chunks) -> Upload:
             digest = hashlib.sha256()
@@ -46,8 +47,8 @@ class InlineMedia:
                 if held:
                     self._trim(owner)
 
-    def _trim(self, owner: str) -> None:
-        room, spare = self._most_bytes, []
+    def _trim(self, owner: Owner) -> None:
+        room, spare = self._max_bytes, []
         for upload in self._uploads.owned(owner):
             room -= self._uploads.size(upload.sha256)
             if room < 0 and not self._held[owner, upload.sha256]:

@@ -14,6 +14,7 @@ from zlib import crc32
 from pipeline.store.files import ABANDONED_AFTER_S, checksum
 
 PARTIAL = ".partial"
+KV_SUFFIX = ".kv"  # KV blocks that the engine offloaded
 
 
 class MediaCache:

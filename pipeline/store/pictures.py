@@ -10,7 +10,7 @@ from PIL import Image
 from pipeline.conversation import Shown, Upload
 from pipeline.media import open_media
 from pipeline.media.by_index import decord_frames
-from pipeline.media.source import Source, fitted
+from pipeline.media.source import MediaSource, fitted
 from pipeline.settings import DEFAULT_FPS
 from pipeline.store.media_cache import MediaCache
 
@@ -18,10 +18,10 @@ DECODING_VERSION = 2  # raise it when this package gives other pixels for the sa
 THUMBNAIL_EDGE = 320
 STILL_EDGE = 1600
 REDUCED_EDGE = 1024  # frames that the model sees reduced are decoded at this size
-MOST_HELD = 64
+MAX_HELD_FRAMES = 64
 
 
-class Pictures:
+class PictureStore:
     def __init__(self, path_of: Callable[[str], Path], cache: MediaCache, fps: float = DEFAULT_FPS) -> None:
         self._path_of = path_of
         self._cache = cache
@@ -32,10 +32,10 @@ class Pictures:
     def path(self, upload: Upload) -> Path:
         return self._path_of(upload.sha256)
 
-    def open(self, upload: Upload) -> Source:
+    def open(self, upload: Upload) -> MediaSource:
         return open_media(self.path(upload), upload.name, self._fps)
 
-    def confirm(self, upload: Upload, source: Source, times: Iterable[float]) -> tuple[float, ...]:
+    def confirm(self, upload: Upload, source: MediaSource, times: Iterable[float]) -> tuple[float, ...]:
         """Decode these frames, so that each can really be shown. A damaged one gives way to the next."""
         confirmed, self.held = set(), {}
         for time in times:
@@ -43,7 +43,7 @@ class Pictures:
             confirmed.add(frame.time)
             thumbnail = frame.image.resize(fitted(*frame.image.size, THUMBNAIL_EDGE), Image.Resampling.BOX)
             self._keep_jpeg(upload, frame.time, THUMBNAIL_EDGE, thumbnail)
-            if len(self.held) < MOST_HELD:
+            if len(self.held) < MAX_HELD_FRAMES:
                 self.held[upload.sha256, frame.time] = frame.image
         return tuple(sorted(confirmed))
 
@@ -76,9 +76,9 @@ class Pictures:
 class PictureReader:
     """One request's view of its uploads. The current file stays open, so a video is decoded in one pass."""
 
-    def __init__(self, pictures: Pictures) -> None:
+    def __init__(self, pictures: PictureStore) -> None:
         self._pictures = pictures
-        self._current: tuple[str, Source] | None = None
+        self._current: tuple[str, MediaSource] | None = None
 
     def __call__(self, shown: Shown, number: int) -> Image.Image:
         """A video's frame by its place among those shown; 0 for a photo."""

@@ -5,7 +5,7 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -14,25 +14,20 @@ from pydantic import TypeAdapter
 
 from pipeline import media
 from pipeline.conversation import MediaInfo, Origin, Upload
-from pipeline.engine import disk_caches as shelf
-from pipeline.errors import FrametalkError, writing
+from pipeline.errors import NotFoundError, writing
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
+from pipeline.owner import Owner, OwnerKind
 from pipeline.store.database import Database
 from pipeline.store.files import ABANDONED_AFTER_S
-from pipeline.store.media_cache import MediaCache
+from pipeline.store.media_cache import KV_SUFFIX, MediaCache
 
 UNUSED = "id NOT IN (SELECT upload_id FROM parts) AND id NOT IN (SELECT upload_id FROM case_files)"
-FILES = "files of "  # before an owner's name, for uploads that stay until they are deleted
 GONE = "That file is no longer here; attach it again."
 
 _MEDIA_INFO = TypeAdapter(MediaInfo)
 
 
-class NotFoundError(FrametalkError):
-    """Also for what belongs to somebody else: the two must look the same."""
-
-
-class Uploads:
+class UploadStore:
     """Files appear and disappear only inside a write transaction, so adding and removing cannot cross."""
 
     def __init__(self, database: Database, folder: Path, cache: MediaCache) -> None:
@@ -43,7 +38,7 @@ class Uploads:
     def path(self, sha256: str) -> Path:
         return self._folder / sha256
 
-    def add(self, owner: str, name: str, chunks: Iterable[bytes], origin: Origin | None = None) -> Upload:
+    def add(self, owner: Owner, name: str, chunks: Iterable[bytes], origin: Origin | None = None) -> Upload:
         """Copy, hash and probe a file. One that cannot be read leaves nothing behind."""
         self._sweep()
         upload_id = secrets.token_hex(16)
@@ -63,7 +58,7 @@ class Uploads:
                 partial.unlink(missing_ok=True)
         return upload
 
-    def get(self, owner: str, upload_id: str) -> Upload:
+    def get(self, owner: Owner, upload_id: str) -> Upload:
         with self._database.read() as db:
             row = db.execute(
                 "SELECT * FROM uploads WHERE id = ? AND owner = ?", (upload_id, owner)
@@ -77,30 +72,30 @@ class Uploads:
             return self.path(sha256).stat().st_size
         return 0
 
-    def owned(self, owner: str, sha256: str | None = None) -> list[Upload]:
+    def owned(self, owner: Owner, sha256: str | None = None) -> list[Upload]:
         return list(self.dated(owner, sha256))
 
-    def dated(self, owner: str, sha256: str | None = None) -> dict[Upload, float]:
+    def dated(self, owner: Owner, sha256: str | None = None) -> dict[Upload, float]:
         """With the time of each, the newest first."""
         query = "SELECT * FROM uploads WHERE owner = ? AND sha256 = coalesce(?, sha256) ORDER BY created DESC"
         with self._database.read() as db:
             return {upload_from_row(row): row["created"] for row in db.execute(query, (owner, sha256))}
 
-    def bytes_of(self, owner: str) -> int:
-        """In their chats, their reviews and their API files. Equal files count once."""
-        query = """SELECT DISTINCT sha256 FROM uploads WHERE owner IN (:owner, :files)
-                   OR owner IN (SELECT 'review ' || id FROM reviews WHERE owner = :owner)"""
+    def bytes_of(self, owner: Owner) -> int:
+        """The disk space used by the owner's chats, reviews and API files."""
         with self._database.read() as db:
-            rows = db.execute(query, {"owner": owner, "files": FILES + owner}).fetchall()
-        return sum(self.size(sha256) for (sha256,) in rows)
+            reviews = db.execute("SELECT id FROM reviews WHERE owner = ?", (owner,)).fetchall()
+        return self._total_bytes(
+            [owner, owner.api_files, *(Owner(OwnerKind.REVIEW, row["id"]) for row in reviews)]
+        )
 
-    def bytes_of_all(self, owner_prefix: str) -> int:
+    def bytes_of_kind(self, kind: OwnerKind) -> int:
+        """The disk space used by all owners of one kind together."""
         with self._database.read() as db:
-            query = "SELECT DISTINCT sha256 FROM uploads WHERE owner GLOB ?"
-            rows = db.execute(query, (f"{owner_prefix}*",)).fetchall()
-        return sum(self.size(sha256) for (sha256,) in rows)
+            owners = [Owner.of(row["owner"]) for row in db.execute("SELECT DISTINCT owner FROM uploads")]
+        return self._total_bytes(owner for owner in owners if owner.kind is kind)
 
-    def share(self, upload: Upload, owner: str) -> Upload:
+    def share(self, upload: Upload, owner: Owner) -> Upload:
         """The same bytes, as another owner's upload."""
         shared = replace(upload, id=secrets.token_hex(16))
         with self._database.write() as db:
@@ -117,7 +112,7 @@ class Uploads:
                 [(time.time(), upload.id) for upload in uploads],
             )
 
-    def discard(self, owner: str, uploads: Iterable[Upload]) -> None:
+    def discard(self, owner: Owner, uploads: Iterable[Upload]) -> None:
         """Remove those that no turn or case uses, with the files and cache entries left unneeded."""
         uploads = list(uploads)
         if not uploads:
@@ -129,23 +124,30 @@ class Uploads:
             )
         self._remove_unused_files({upload.sha256 for upload in uploads})
 
-    def discard_unsent(self, before: float, owner_prefix: str = "") -> None:
+    def discard_unsent(self, before: float, kinds: Collection[OwnerKind]) -> None:
+        """Remove the uploads of these kinds of owner that were attached before that time and never sent."""
         with self._database.read() as db:
-            query = f"""SELECT * FROM uploads
-                        WHERE created < ? AND owner GLOB ? AND owner NOT LIKE '{FILES}%' AND {UNUSED}"""
-            rows = db.execute(query, (before, f"{owner_prefix}*")).fetchall()
+            rows = db.execute(f"SELECT * FROM uploads WHERE created < ? AND {UNUSED}", (before,)).fetchall()
         for row in rows:
-            self.discard(row["owner"], [upload_from_row(row)])
+            if (owner := Owner.of(row["owner"])).kind in kinds:
+                self.discard(owner, [upload_from_row(row)])
 
     def forget_prompts(self, uploads: Iterable[Upload]) -> None:
         """The KV blocks under a file also hold the words before it, and another chat may keep the file."""
         for upload in uploads:
-            self._cache.forget_kind(upload.sha256, shelf.SUFFIX)
+            self._cache.forget_kind(upload.sha256, KV_SUFFIX)
+
+    def _total_bytes(self, owners: Iterable[Owner]) -> int:
+        """Files with the same content are stored once, so they count once."""
+        with self._database.read() as db:
+            query = "SELECT sha256 FROM uploads WHERE owner = ?"
+            hashes = {row["sha256"] for owner in owners for row in db.execute(query, (owner,))}
+        return sum(map(self.size, hashes))
 
     def _sweep(self) -> None:
         """Remove the files that were attached but never sent, and those that a killed process half copied."""
         cutoff = time.time() - ABANDONED_AFTER_S
-        self.discard_unsent(cutoff)
+        self.discard_unsent(cutoff, set(OwnerKind) - {OwnerKind.API_FILES})
         for partial in self._folder.glob("*.partial"):
             with suppress(FileNotFoundError):  # another upload has just finished
                 if partial.stat().st_mtime < cutoff:

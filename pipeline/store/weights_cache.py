@@ -14,7 +14,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pipeline.errors import writing
-from pipeline.events import Progress, Report
+from pipeline.events import Progress, ProgressCallback
 from pipeline.store.files import checksum
 
 MANIFEST = "manifest.json"
@@ -60,13 +60,19 @@ class WeightsCache:
             lock.release()
 
     def use_labelled(
-        self, label: dict[str, str], version: int, build: Callable[[Path], None], report: Report
+        self,
+        label: dict[str, str],
+        version: int,
+        build: Callable[[Path], None],
+        on_progress: ProgressCallback,
     ) -> AbstractContextManager[Path]:
         """The same, under a key made of the label and the version of the code that builds it."""
         readable = re.sub(r"[^A-Za-z0-9]+", "-", Path(label["name"]).name)[:48]
         digest = hashlib.sha256(repr((label, version)).encode()).hexdigest()[:16]
         waiting = Progress("Waiting for another Frametalk that is preparing this model")
-        return self.use(f"{readable}-{label['quantize']}-{digest}", label, build, lambda: report(waiting))
+        return self.use(
+            f"{readable}-{label['quantize']}-{digest}", label, build, lambda: on_progress(waiting)
+        )
 
     def entries(self) -> list[Converted]:
         """Most recently used first."""

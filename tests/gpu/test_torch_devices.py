@@ -16,13 +16,13 @@ from benchmarks.random_model import Uncached, as_inputs, as_prompt, video, words
 from pipeline import AnswerSettings, FrametalkError
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.graphs import CudaRecorder
+from pipeline.backends.torch.layers import quantize_rows_alone
 from pipeline.backends.torch.runtime import TorchDecoder, TorchVision
 from pipeline.engine.answer import Answer
-from pipeline.engine.contracts import Row
+from pipeline.engine.contracts import DecoderRow
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.families.smolvlm import SmolVLM
-from pipeline.models.weights import quantize_rows_alone
 from tests.support import replay
 from tests.support.decoder_contract import TOKENS, DecoderContract, distance, logits, row
 
@@ -66,7 +66,7 @@ def submit(engine, vision, segments, tokens=6):
     answer = Answer(
         AnswerSettings(),
         max_tokens=tokens,
-        spell=str,
+        detokenizer=str,
         end_tokens=(),
         emit=lambda event: None,
         stop=threading.Event(),
@@ -113,7 +113,7 @@ class TestCapturedSteps(DecoderContract):
         parts = [decoder.embed(segment) if isinstance(segment, list) else next(frames) for segment in prompt]
         whole = np.concatenate(parts)
         for past, end in [(0, 250), (250, len(whole) - 1), (len(whole) - 1, len(whole))]:
-            chunk = Row(whole[past:end], np.arange(past, end)[None], range(10), past)
+            chunk = DecoderRow(whole[past:end], np.arange(past, end)[None], range(10), past)
             (last,) = decoder.step([chunk])
         assert distance(last, expected) < tolerance
 

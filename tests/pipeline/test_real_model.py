@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pipeline import AnswerSettings
-from pipeline.runtime.compute_thread import WORKER
+from pipeline.runtime.compute_thread import COMPUTE_THREAD
 from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES
 from tests.support.reference import Spy
@@ -45,7 +45,7 @@ def test_cached_equals_cold_and_a_retry_equals_the_first_try(chat_with, model, t
 
     assert again(chat) == (cached.prompt_tokens - 1, 0)
     assert again(chat_with(model)) == (160, 0)  # a restart: the video's five full blocks from disk
-    assert again(chat_with(replace(model, keeps_blocks=False))) == (0, 0)  # only its embeddings
+    assert again(chat_with(replace(model, offloads_kv=False))) == (0, 0)  # only its embeddings
     assert again(chat_with(model, cache=tmp_path / "empty")) == (0, 3)
 
 
@@ -60,13 +60,13 @@ def test_batched_equals_alone(chat_with, model, monkeypatch):
         done = answer(chat_with(model), question, files, chat_id=f"alone {question}", max_tokens=16)
         alone.append((done, model.decoder.take(done)))
 
-    all_ready, submit = threading.Barrier(len(asks), timeout=60), WORKER.submit
+    all_ready, submit = threading.Barrier(len(asks), timeout=60), COMPUTE_THREAD.submit
 
     def submit_together(engine, job):
         all_ready.wait()
         submit(engine, job)
 
-    monkeypatch.setattr(WORKER, "submit", submit_together)
+    monkeypatch.setattr(COMPUTE_THREAD, "submit", submit_together)
     chat = chat_with(model)
     with ThreadPoolExecutor() as threads:
         together = list(threads.map(lambda ask: answer(chat, *ask, chat_id=ask[0], max_tokens=16), asks))

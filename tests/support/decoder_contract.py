@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from pipeline.engine.contracts import Row
+from pipeline.engine.contracts import DecoderRow
 
 TOKENS = np.random.default_rng(0).integers(100, 1000, 100).tolist()
 
 
 def row(decoder, tokens, blocks, past=0):
-    return Row(decoder.embed(tokens[past:]), np.arange(past, len(tokens))[None], blocks, past)
+    return DecoderRow(decoder.embed(tokens[past:]), np.arange(past, len(tokens))[None], blocks, past)
 
 
 def logits(decoder, tokens, blocks, past=0):

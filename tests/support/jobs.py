@@ -9,9 +9,9 @@ from tokenizers import Tokenizer, decoders, models
 
 from pipeline import AnswerSettings, Done
 from pipeline.engine.answer import Answer
-from pipeline.engine.detokenizer import speller
+from pipeline.engine.detokenizer import IncrementalDetokenizer
 from pipeline.engine.job import Job
-from pipeline.engine.prompt import Prompt, Visual
+from pipeline.engine.prompt import Prompt, VisualSpan
 
 LETTERS = Tokenizer(models.WordLevel({letter: i for i, letter in enumerate(string.ascii_lowercase)}, "a"))
 LETTERS.decoder = decoders.Fuse()
@@ -29,14 +29,14 @@ def next_token(history):
 
 
 def span(number, length=5):
-    return Visual(f"file {number}", str(length), length, lambda: number, "clip", 1, 1)
+    return VisualSpan(f"file {number}", str(length), length, lambda: number, "clip", 1, 1)
 
 
 def span_values(visual):
     return [-100 * (visual.pixels() + 1) - 10 * visual.length - offset for offset in range(visual.length)]
 
 
-class Features:
+class Embedder:
     def __init__(self, batch_size=1):
         self.batch_size = batch_size
         self.encoded = []
@@ -54,24 +54,24 @@ class Features:
         return np.array(span_values(visual), float)[:, None]
 
 
-class Shelf(dict):
+class KVStore(dict):
     put = dict.__setitem__
 
 
 class RecordedJob(Job):
-    def __init__(self, segments, max_tokens=8, features=None, ends=False, **settings):
+    def __init__(self, segments, max_tokens=8, embedder=None, ends=False, **settings):
         self.events = []
         answer = Answer(
             AnswerSettings(**settings),
             max_tokens=max_tokens,
-            spell=speller(LETTERS),
+            detokenizer=IncrementalDetokenizer(LETTERS),
             end_tokens={END} if ends else set(),
             emit=self.events.append,
             stop=threading.Event(),
             started=0,
         )
         super().__init__(
-            Prompt(segments, np.arange(sum(map(len, segments)))[None]), features or Features(), answer
+            Prompt(segments, np.arange(sum(map(len, segments)))[None]), embedder or Embedder(), answer
         )
         self.ends = ends
 
@@ -81,7 +81,9 @@ class RecordedJob(Job):
 
     def expected(self):
         """The answer worked out with no blocks at all."""
-        history = [v for s in self.prompt.segments for v in (span_values(s) if isinstance(s, Visual) else s)]
+        history = [
+            v for s in self.prompt.segments for v in (span_values(s) if isinstance(s, VisualSpan) else s)
+        ]
         tokens = []
         while len(tokens) < self.max_tokens:
             token = next_token(history + tokens)

@@ -14,13 +14,13 @@ from pipeline.store.caches import open_caches
 COMPILED_FAMILIES = ("smolvlm", "llava-llama", "llava-mistral", "llava-gemma", "onevision", "blip2")
 
 
-def compile_into(folder, model, report=lambda progress: None, **fields):
+def compile_into(folder, model, on_progress=lambda progress: None, **fields):
     """Gives what it had to say."""
     fields = {"target": "cpu", "context": 512, "buckets": 2, **fields}
     options = {name: fields.pop(name) for name in CompileSettings.model_fields if name in fields}
     settings, lines = Settings(model=str(model), **fields), []
     compile_model(
-        settings, CompileSettings(**options), folder, open_caches(settings)[0], report, lines.append
+        settings, CompileSettings(**options), folder, open_caches(settings)[0], on_progress, lines.append
     )
     return lines
 

@@ -12,10 +12,11 @@ from transformers.video_utils import VideoMetadata
 from pipeline import AnswerSettings
 from pipeline.conversation import MediaInfo, Message, Shown, Upload
 from pipeline.engine.answer import Answer
-from pipeline.engine.encoder_cache import CachedFeatures, DiskEmbeddings
+from pipeline.engine.disk_caches import DiskEncoderCache
+from pipeline.engine.encoder_cache import CachingEmbedder
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
-from pipeline.engine.prompt import Visual
+from pipeline.engine.prompt import VisualSpan
 from tests.support.jobs import run
 from tests.support.reference import Spy
 
@@ -25,7 +26,9 @@ ANSWER_TOKENS = 3
 
 def photo(model, width=90, height=60):
     info = MediaInfo("image", width, height, None, "")
-    return Shown(Upload("", f"{width}{height:062}", "photo", info), tiles=model.family.tiles(info, 99))
+    return Shown(
+        Upload("", f"{width}{height:062}", "photo", info), tiles=model.family.tiles(info, 99, "exact")
+    )
 
 
 def clip(width, height, *times):
@@ -70,7 +73,7 @@ class Asked:
             if job.answer.error:
                 raise job.answer.error
             tokens = [
-                t for s in job.prompt.segments for t in ([None] * len(s) if isinstance(s, Visual) else s)
+                t for s in job.prompt.segments for t in ([None] * len(s) if isinstance(s, VisualSpan) else s)
             ]
             results.append((tokens, done, np.array(self.spy.logits(done))))
         return results
@@ -79,7 +82,7 @@ class Asked:
         answer = Answer(
             AnswerSettings(),
             max_tokens=ANSWER_TOKENS,
-            spell=str,
+            detokenizer=str,
             end_tokens=(),
             emit=events.append,
             stop=threading.Event(),
@@ -87,7 +90,7 @@ class Asked:
         )
         prompt = self.model.family.layout(messages, self._read)
         return Job(
-            prompt, CachedFeatures(self.model, DiskEmbeddings(self._cache, self.model.key, print)), answer
+            prompt, CachingEmbedder(self.model, DiskEncoderCache(self._cache, self.model.key, print)), answer
         )
 
 

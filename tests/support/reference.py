@@ -2,7 +2,7 @@
 
 from transformers.video_utils import VideoMetadata
 
-from pipeline.engine.prompt import Visual
+from pipeline.engine.prompt import VisualSpan
 
 
 def reference_inputs(processor, messages, read):
@@ -38,7 +38,7 @@ def token_ids(prompt, image_token):
     return [
         token
         for segment in prompt.segments
-        for token in ([image_token] * segment.length if isinstance(segment, Visual) else segment)
+        for token in ([image_token] * segment.length if isinstance(segment, VisualSpan) else segment)
     ]
 
 

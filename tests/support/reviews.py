@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pipeline import AnswerSettings, Settings
 from pipeline.review.candidates import Candidate
-from pipeline.review.folder import open_folder, run_in_folder
+from pipeline.review.folder import open_review_folder, run_in_folder
+from pipeline.review.store import ReviewStore
 from tests.support.files import CAT, counting_video
 
 
@@ -31,11 +32,15 @@ def write_suite(folder, rows):
 
 
 def run(suite, *candidates, checks_looking=False, batch=8):
-    """In the tests' own home. Gives its Chat and the review."""
+    """In the tests' own home. Returns its services and the review."""
     options = {"checks_looking": checks_looking, "batch": batch}
     quiet = dict.fromkeys(["on_progress", "on_start"], lambda anything: None)
     run_in_folder(suite, (), candidates, Settings(), **options, **quiet)
-    return open_folder(Settings())
+    return open_review_folder(Settings())
+
+
+def reviews_of(services):
+    return ReviewStore(services.database, services.uploads)
 
 
 def lines_of(path):
@@ -48,7 +53,7 @@ if __name__ == "__main__":
     from tests.support.scripted import Aviary
     from ui.cli import main
 
-    aviary = Aviary(SmolVLM(Path(sys.argv[1]), "balanced"))
+    aviary = Aviary(SmolVLM(Path(sys.argv[1])))
     aviary.seconds_a_step = 0.05
     pipeline.models.loading.load_model = aviary.load
     main(sys.argv[2:])

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.browser import Tab
+from tests.support.internals import services_of
 from ui.application import WebServer
 from ui.server.policy import Policy
 
@@ -18,9 +19,9 @@ expect.set_options(timeout=20_000)
 def serve():
     with ExitStack() as servers:
 
-        def serve(chat, *candidates, budget=0, **policy):
+        def serve(chat, *candidates, **policy):
             listener = socket.create_server(("127.0.0.1", 0))
-            servers.enter_context(WebServer(chat, listener, candidates, budget, Policy(**policy)))
+            servers.enter_context(WebServer(chat, services_of(chat), listener, candidates, Policy(**policy)))
             return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
         yield serve

@@ -6,13 +6,14 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from pipeline.review.report import TEMPLATES
-from pipeline.store.uploads import NotFoundError
+from pipeline.errors import NotFoundError
+from pipeline.services import Services
 from ui.api.completions import completion_routes
 from ui.api.files import file_routes
 from ui.api.predict import predict_routes
 from ui.api.schema import Error
-from ui.api.service import Service
+from ui.api.service import ApiService
+from ui.server.templates import render
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request is refused"},
@@ -20,15 +21,15 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 }
 
 
-def add_api(app: FastAPI, service: Service) -> None:
-    chat, router = service.chat, APIRouter(responses=ERRORS)
-    for routes in (completion_routes(service), file_routes(chat), predict_routes(service)):
+def add_api(app: FastAPI, api: ApiService, services: Services) -> None:
+    chat, router = api.chat, APIRouter(responses=ERRORS)
+    for routes in (completion_routes(api), file_routes(services), predict_routes(api)):
         router.include_router(routes)
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
         """Prometheus' text format. It counts the page's and the reviews' answers too."""
-        return Response(generate_latest(chat.home.meter.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.include_router(router)
 
@@ -52,4 +53,4 @@ def add_api(app: FastAPI, service: Service) -> None:
     @app.get("/docs", include_in_schema=False)
     def documentation() -> Response:
         # Not Swagger's page, which loads its scripts from another host.
-        return HTMLResponse(TEMPLATES.get_template("templates/api.html").render(spec=app.openapi()))
+        return HTMLResponse(render("api", spec=app.openapi()))

@@ -5,16 +5,14 @@ import secrets
 import threading
 import time
 from collections.abc import AsyncIterator, Generator
-from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from pipeline import Done, Event, FrametalkError, Notice, Text
-from pipeline.planning.retrieval import Awaited
+from pipeline import Done, Event, FrametalkError, Text
 from ui.api.schema import ChatRequest
-from ui.api.service import Service
+from ui.api.service import ApiService
 from ui.server.auth import owner_of
 from ui.server.errors import api_error
 
@@ -23,14 +21,14 @@ Json = dict[str, Any]
 STOPPED = "The server stopped before the answer was finished."
 
 
-def completion_routes(service: Service) -> APIRouter:
+def completion_routes(service: ApiService) -> APIRouter:
     router, started = APIRouter(prefix="/v1"), int(time.time())
 
     @router.get("/models")
     async def list_models() -> Json:
         """The one model that answers."""
         model = {"id": service.model_name, "object": "model", "created": started, "owned_by": "frametalk"}
-        return {"object": "list", "data": [model | {"max_model_len": service.chat.answerer().budget.context}]}
+        return {"object": "list", "data": [model | {"max_model_len": service.chat.runner().answerer.context}]}
 
     @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
     async def complete_chat(request: Request, body: ChatRequest) -> Response:
@@ -62,28 +60,24 @@ def completion_routes(service: Service) -> APIRouter:
     return router
 
 
-async def _pieces(service: Service, request: Request, body: ChatRequest) -> AsyncIterator[Text | Done]:
+async def _pieces(service: ApiService, request: Request, body: ChatRequest) -> AsyncIterator[Text | Done]:
     """`Done` comes last, and only for an answer that has really ended."""
-    owner, notices, done = owner_of(request), [], None
-    wanted: dict[Awaited, bool] = {"index": body.retrieval, "speech": body.speech}
+    owner, done = owner_of(request), None
 
     def work(stop: threading.Event) -> Generator[Event, None, None]:
-        with service.sources(owner) as sources:
-            said = [sources.said(message, number) for number, message in enumerate(body.messages)]
-            asked = [source for source in wanted if wanted[source]]
-            yield from service.completions.complete(owner, said, body.settings(), stop, asked)
+        with service.resolving_media(owner) as resolver:
+            messages = [resolver.resolve(message, number) for number, message in enumerate(body.messages)]
+            yield from service.completions.complete(owner, messages, body.settings(), stop, body.sources())
 
     with service.running(request, work) as events:
         async for event in events:
             if isinstance(event, Text):
                 yield event
-            elif isinstance(event, Notice):
-                notices.append(event.text)
             elif isinstance(event, Done):
                 done = event
     if done is None or done.finish == "stopped":
         raise HTTPException(503, STOPPED)
-    yield replace(done, notices=tuple(notices))
+    yield done
 
 
 async def _events(

@@ -4,30 +4,32 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, UploadFile
 
-from pipeline import Chat
 from pipeline.conversation import Upload
-from pipeline.store.uploads import FILES, NotFoundError
+from pipeline.errors import NotFoundError
+from pipeline.history import History
+from pipeline.owner import Owner
+from pipeline.services import Services
 from ui.server.auth import owner_of
 
 Json = dict[str, Any]
 
 
-def stored_file(chat: Chat, owner: str, file_id: str) -> Upload:
+def stored_file(services: Services, owner: Owner, file_id: str) -> Upload:
     try:
-        return chat.history(FILES + owner).upload(file_id.removeprefix("file-"))
+        return History(services, owner.api_files).upload(file_id.removeprefix("file-"))
     except (NotFoundError, UnicodeError):
         raise NotFoundError(f"There is no file with the id {file_id!r:.60}.") from None
 
 
-def file_routes(chat: Chat) -> APIRouter:
-    router, uploads = APIRouter(prefix="/v1/files"), chat.home.uploads
+def file_routes(services: Services) -> APIRouter:
+    router, uploads = APIRouter(prefix="/v1/files"), services.uploads
 
     def described(request: Request, sha256: str | None = None) -> dict[str, Json]:
         return {
             upload.id: {"id": f"file-{upload.id}", "object": "file", "filename": upload.name}
             | {"bytes": uploads.size(upload.sha256), "created_at": int(created)}
             | {"purpose": "user_data", "status": "processed"}
-            for upload, created in uploads.dated(FILES + owner_of(request), sha256).items()
+            for upload, created in uploads.dated(owner_of(request).api_files, sha256).items()
         }
 
     @router.post("")
@@ -36,7 +38,7 @@ def file_routes(chat: Chat) -> APIRouter:
     ) -> Json:
         """Store a video, a photo or subtitles, whatever the purpose."""
         chunks = iter(lambda: file.file.read(2**20), b"")
-        upload = chat.history(FILES + owner_of(request)).receive(file.filename or "the file", chunks)
+        upload = History(services, owner_of(request).api_files).receive(file.filename or "the file", chunks)
         return described(request, upload.sha256)[upload.id]
 
     @router.get("")
@@ -47,13 +49,15 @@ def file_routes(chat: Chat) -> APIRouter:
     @router.get("/{file_id}")
     def describe_file(request: Request, file_id: str) -> Json:
         """One file's name, size and time."""
-        upload = stored_file(chat, owner_of(request), file_id)
+        upload = stored_file(services, owner_of(request), file_id)
         return described(request, upload.sha256)[upload.id]
 
     @router.delete("/{file_id}")
     def delete_file(request: Request, file_id: str) -> Json:
         """Remove it, with all that is cached of it unless something else has the same bytes."""
-        chat.history(FILES + owner_of(request)).detach([stored_file(chat, owner_of(request), file_id)])
+        History(services, owner_of(request).api_files).detach(
+            [stored_file(services, owner_of(request), file_id)]
+        )
         return {"id": file_id, "object": "file", "deleted": True}
 
     return router

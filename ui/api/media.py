@@ -8,31 +8,31 @@ from functools import partial
 from urllib.parse import unquote
 
 from pipeline import FrametalkError, media
-from pipeline.chat import MAX_FILES
-from pipeline.completion import Said
+from pipeline.completion import ClientMessage
 from pipeline.conversation import Upload
-from pipeline.media.allowed import Allowed
+from pipeline.media.allowed import MediaAllowlist
 from pipeline.media.download import is_url, name_of
 from pipeline.media.source import UnreadableError
 from pipeline.settings import DEFAULT_FPS
 from pipeline.store.inline import Take
+from pipeline.turn import MAX_FILES
 from ui.api import schema
 
 FILE_ID = re.compile(r"file-[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
-class Sources:
+class MediaResolver:
     """For one request."""
 
-    allowed: Allowed
+    allowed: MediaAllowlist
     take: Take
     stored: Callable[[str], Upload]  # by a file's id
 
-    def said(self, message: schema.ChatMessage, number: int) -> Said:
+    def resolve(self, message: schema.ChatMessage, number: int) -> ClientMessage:
         role = "system" if message.role == "developer" else message.role
         if isinstance(message.content, str):
-            return Said(role, message.content)
+            return ClientMessage(role, message.content)
         texts = [part.text for part in message.content if isinstance(part, schema.TextPart)]
         files = {i: part for i, part in enumerate(message.content) if not isinstance(part, schema.TextPart)}
         if len(files) > (MAX_FILES if role == "user" else 0):
@@ -42,7 +42,7 @@ class Sources:
         uploads = [
             self._upload(part, f"messages[{number}].content[{index}]") for index, part in files.items()
         ]
-        return Said(role, "\n".join(texts), uploads)
+        return ClientMessage(role, "\n".join(texts), uploads)
 
     def from_path(self, name: str) -> Upload:
         path = self.allowed.path(name)

@@ -8,16 +8,16 @@ from concurrent.futures import ThreadPoolExecutor
 from fastapi import APIRouter, HTTPException, Request
 
 from pipeline import AnswerSettings, Done, FrametalkError
-from pipeline.completion import Said
+from pipeline.completion import ClientMessage
 from ui.api.completions import STOPPED
 from ui.api.schema import Prediction, PredictRequest
-from ui.api.service import Service
+from ui.api.service import ApiService
 from ui.server.auth import owner_of
 
 BATCH = 8  # half of what the engine runs at once, so that others get in
 
 
-def predict_routes(service: Service) -> APIRouter:
+def predict_routes(service: ApiService) -> APIRouter:
     router = APIRouter()
 
     @router.post("/predict")
@@ -27,21 +27,21 @@ def predict_routes(service: Service) -> APIRouter:
         settings = AnswerSettings(temperature=body.temperature, max_tokens=body.max_new_tokens)
 
         def work(stop: threading.Event) -> Generator[Done, None, None]:
-            def answer(said: Said) -> Done:
+            def answer(message: ClientMessage) -> Done:
                 if stop.is_set():
                     return Done("", "stopped")
-                *_, done = service.completions.complete(owner, [said], settings, stop)
+                *_, done = service.completions.complete(owner, [message], settings, stop)
                 assert isinstance(done, Done)
                 return done
 
-            with service.sources(owner) as sources, ThreadPoolExecutor(BATCH) as threads:
+            with service.resolving_media(owner) as resolver, ThreadPoolExecutor(BATCH) as threads:
                 questions = []
                 for number, given in enumerate(body.inputs):
                     try:
-                        uploads = [] if given.video_path is None else [sources.from_path(given.video_path)]
+                        uploads = [] if given.video_path is None else [resolver.from_path(given.video_path)]
                     except FrametalkError as error:
                         raise FrametalkError(f"inputs[{number}]: {error}") from error
-                    questions.append(Said("user", given.text_prompt, uploads))
+                    questions.append(ClientMessage("user", given.text_prompt, uploads))
                 try:
                     yield from threads.map(answer, questions)
                 finally:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pipeline import AnswerSettings
+from pipeline.evidence.source import SourceName
 
 MAX_INPUTS = 256
 
@@ -119,6 +120,10 @@ class ChatRequest(Strict):
     safety_identifier: str = ""
     prompt_cache_key: str = ""
     parallel_tool_calls: bool = True
+
+    def sources(self) -> list[SourceName]:
+        opted_in = {SourceName.INDEX: self.retrieval, SourceName.SPEECH: self.speech}
+        return [name for name, is_wanted in opted_in.items() if is_wanted]
 
     def settings(self) -> AnswerSettings:
         return AnswerSettings(

@@ -10,11 +10,13 @@ from fastapi import HTTPException, Request
 
 from pipeline import Chat
 from pipeline.completion import Completions
-from pipeline.media.allowed import Allowed
-from pipeline.runtime.async_stream import Threaded
+from pipeline.media.allowed import MediaAllowlist
+from pipeline.owner import Owner
+from pipeline.runtime.async_stream import AsyncStream
+from pipeline.services import Services
 from pipeline.store.inline import InlineMedia
 from ui.api.files import stored_file
-from ui.api.media import Sources
+from ui.api.media import MediaResolver
 from ui.server.policy import Policy
 
 T = TypeVar("T")
@@ -22,13 +24,14 @@ T = TypeVar("T")
 INLINE_MB = 2000  # for each visitor
 
 
-class Service:
-    def __init__(self, chat: Chat, policy: Policy) -> None:
+class ApiService:
+    def __init__(self, chat: Chat, services: Services, policy: Policy) -> None:
         self.chat = chat
+        self._services = services
         self.completions = Completions(chat)
-        self._allowed = Allowed(policy.fetch_host, policy.media_root, policy.request_mb * 10**6)
-        self._inline = InlineMedia(chat.home.uploads, min(policy.visitor_mb, INLINE_MB) * 10**6)
-        self._running: set[Threaded] = set()
+        self._allowed = MediaAllowlist(policy.fetch_host, policy.media_root, policy.request_mb * 10**6)
+        self._inline = InlineMedia(services.uploads, min(policy.visitor_mb, INLINE_MB) * 10**6)
+        self._running: set[AsyncStream] = set()
 
     @property
     def model_name(self) -> str:
@@ -37,16 +40,18 @@ class Service:
         return self.chat.model.name
 
     @contextmanager
-    def sources(self, owner: str) -> Iterator[Sources]:
+    def resolving_media(self, owner: Owner) -> Iterator[MediaResolver]:
         with self._inline.holding(owner) as take:
-            yield Sources(self._allowed, take, lambda file_id: stored_file(self.chat, owner, file_id))
+            yield MediaResolver(
+                self._allowed, take, lambda file_id: stored_file(self._services, owner, file_id)
+            )
 
     @contextmanager
     def running(
         self, request: Request, work: Callable[[threading.Event], Generator[T, None, None]]
-    ) -> Iterator[Threaded[T]]:
+    ) -> Iterator[AsyncStream[T]]:
         """The request's body must have been read, so that all there is left to hear is a disconnect."""
-        with closing(Threaded(work)) as items:
+        with closing(AsyncStream(work)) as items:
             listening = asyncio.ensure_future(request.receive())
             listening.add_done_callback(lambda _: items.close())
             self._running.add(items)

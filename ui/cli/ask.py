@@ -13,10 +13,13 @@ import typer
 
 from pipeline import AnswerSettings, Chat, Done, FrametalkError, Progress, Settings, Showing, Text
 from pipeline.conversation import Shown
+from pipeline.evidence.catalog import EvidenceCatalog
+from pipeline.evidence.source import SourceName
 from pipeline.media import probe
 from pipeline.media.download import is_url
 from pipeline.media.region import Mark, MarkedFile
-from pipeline.planning.retrieval import Awaited
+from pipeline.services import Services
+from pipeline.turn import ALL_SOURCES
 from ui import wording
 from ui.cli.files import local_file, mark_of, scratch_folder
 from ui.cli.options import option, options_for, or_variable, repeated
@@ -57,9 +60,10 @@ def ask(
         settings = settings.model_copy(update={"index_seconds": 0})
     with (
         scratch_folder() as scratch,
-        closing(Chat(settings.model_copy(update={"home": scratch / "home"}))) as chat,
+        closing(Services(settings.model_copy(update={"home": scratch / "home"}))) as services,
     ):
-        terminal = TerminalChat(chat, answer_settings, as_json, wait_for_index, scratch)
+        chat, catalog = Chat(services.settings, services=services), services.evidence(settings)
+        terminal = TerminalChat(chat, catalog, answer_settings, as_json, wait_for_index, scratch)
         terminal.attach(files or [], mark)  # before the model, which takes seconds to load
         with progress_line() as show:
             chat.load(show)
@@ -71,12 +75,19 @@ def ask(
 
 class TerminalChat:
     def __init__(
-        self, chat: Chat, settings: AnswerSettings, as_json: bool, wait_for_index: bool, scratch: Path
+        self,
+        chat: Chat,
+        catalog: EvidenceCatalog,
+        settings: AnswerSettings,
+        as_json: bool,
+        wait_for_index: bool,
+        scratch: Path,
     ) -> None:
         self._chat = chat
+        self._index = catalog.sources[SourceName.INDEX]
         self._settings = settings
         self._as_json = as_json
-        self._wait_for: list[Awaited] = ["speech", "index"] if wait_for_index else ["speech"]
+        self._wait_for = ALL_SOURCES if wait_for_index else (SourceName.SPEECH,)
         self._scratch = scratch
         self._files: list[Path | MarkedFile] = []  # go with the next question
         self._chat_id = chat.new_id()
@@ -153,12 +164,11 @@ class TerminalChat:
             print_aside(wording.figures(done))
 
     def _unindexed(self, showing: Showing) -> list[str]:
-        videos = self._chat.videos
         return [
             f"{video.name} has no index, so answers may miss a short moment; --wait-for-index makes one."
             for video in (shown.upload for shown in showing.media)
-            if videos.is_long(video) and not self._chat.settings.index_seconds
-            if not len(videos.indexes.get(video).result.times)
+            if self._index.is_needed(video) and not self._chat.settings.index_seconds
+            if self._index.track(video).is_empty
         ]
 
 

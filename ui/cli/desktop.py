@@ -10,27 +10,29 @@ from urllib.parse import urlencode
 import typer
 
 from pipeline import Chat, FrametalkError, Settings
-from pipeline.chat import check_count
+from pipeline.services import Services
+from pipeline.turn import check_file_count
 from ui.cli.options import options_for
-from ui.cli.serve import Candidates, CandidatesMb, load_and_wait, offer, until_interrupted
+from ui.cli.serve import CandidatesMbOption, CandidatesOption, load_and_wait, offer, until_interrupted
 from ui.cli.terminal import print_error
 from ui.desktop.window import Window
 
-USUAL_PORT = 47860  # the page's settings are remembered by port
+DEFAULT_PORT = 47860  # the page's settings are remembered by port
 
 
 @options_for("settings", Settings)
 def desktop(
     files: Annotated[list[Path] | None, typer.Argument(help="Videos or photos to attach.")] = None,
-    candidates: Candidates = None,
-    candidates_mb: CandidatesMb = None,
+    candidates: CandidatesOption = None,
+    candidates_mb: CandidatesMbOption = None,
     *,
     settings: Settings,
 ) -> None:
     """Open the page in a window. Closing it stops the server."""
     offered, budget = offer(candidates, candidates_mb, settings)
-    chat, key = Chat(settings), secrets.token_hex(32)
-    check_count(files := files or [])
+    services = Services(settings, model_budget=budget)
+    chat, key = Chat(settings, services=services), secrets.token_hex(32)
+    check_file_count(files := files or [])
     query = urlencode({"key": key, "file": [chat.history().attach(file).id for file in files]}, doseq=True)
     listener = _listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/?{query}"
@@ -38,7 +40,7 @@ def desktop(
         from ui.application import WebServer  # takes seconds, in which the window opens
 
         try:
-            with WebServer(chat, listener, offered, budget, key=key) as server:
+            with WebServer(chat, services, listener, offered, key=key) as server:
                 window.show(url, print_error)
                 load_and_wait(chat, server)
         except FrametalkError as error:
@@ -48,5 +50,5 @@ def desktop(
 
 def _listen() -> socket.socket:
     with suppress(OSError):
-        return socket.create_server(("127.0.0.1", USUAL_PORT))
+        return socket.create_server(("127.0.0.1", DEFAULT_PORT))
     return socket.create_server(("127.0.0.1", 0))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline import FrametalkError
 from pipeline.errors import writing
-from pipeline.events import Report
+from pipeline.events import ProgressCallback
 from pipeline.media.download import download, is_url
 from pipeline.media.region import Mark, read_mask
 from pipeline.planning import times
@@ -25,11 +25,11 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder.name)
 
 
-def local_file(argument: str, scratch: Path, report: Report) -> tuple[Path, str]:
+def local_file(argument: str, scratch: Path, on_progress: ProgressCallback) -> tuple[Path, str]:
     """Its path, and what to call it."""
     if not is_url(argument):
         return Path(argument), one_line(argument)
-    path = download(argument, Path(tempfile.mkdtemp(dir=scratch)), report)
+    path = download(argument, Path(tempfile.mkdtemp(dir=scratch)), on_progress)
     return path, path.name
 
 

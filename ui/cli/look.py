@@ -12,11 +12,11 @@ import typer
 from pipeline import Settings
 from pipeline.conversation import Shown, Upload
 from pipeline.errors import writing
-from pipeline.evidence.frames import FrameChooser
+from pipeline.evidence.frames import FrameSelector
 from pipeline.media import open_media
-from pipeline.runtime.tasks import Tasks
+from pipeline.runtime.tasks import TaskQueue
 from pipeline.store.media_cache import MediaCache
-from pipeline.store.pictures import PictureReader, Pictures
+from pipeline.store.pictures import PictureReader, PictureStore
 from pipeline.strings import one_line
 from ui import wording
 from ui.cli.files import local_file, scratch_folder
@@ -35,19 +35,19 @@ def look(
     settings: Settings,
 ) -> None:
     """Say what a file is, and write the frames that would be chosen. Loads no model."""
-    with scratch_folder() as scratch, progress_line() as show, closing(Tasks()) as tasks:
+    with scratch_folder() as scratch, progress_line() as show, closing(TaskQueue()) as tasks:
         path, name = local_file(file, scratch, show)
         with closing(open_media(path, name, settings.fps)) as source:
             info = source.info
         # As a chat would choose them, but from where the file is, and with nothing kept.
         cache = MediaCache(scratch / "cache", 10**12)
-        pictures = Pictures(lambda sha256: path, cache, settings.fps)
-        chooser = FrameChooser(settings, pictures, cache, tasks)
+        pictures = PictureStore(lambda sha256: path, cache, settings.fps)
+        selector = FrameSelector(settings, pictures, cache, tasks)
         shown = Shown(upload := Upload("", "file", name, info))
         if info.kind == "video":
-            shown = chooser.overview(upload, chooser.count(upload), threading.Event(), show)
+            shown = selector.overview(upload, selector.count(upload), threading.Event(), show)
         written = _write(pictures, shown, out, one_line(path.stem)[:48])
-    notices = [*info.notices, *chooser.notices([shown])]
+    notices = [*info.notices, *selector.notices([shown])]
 
     if as_json:
         facts = {"kind": info.kind, "width": info.width, "height": info.height, "duration": info.duration}
@@ -61,7 +61,7 @@ def look(
         print_aside(notice)
 
 
-def _write(pictures: Pictures, shown: Shown, out: Path | None, stem: str) -> list[tuple[float, str]]:
+def _write(pictures: PictureStore, shown: Shown, out: Path | None, stem: str) -> list[tuple[float, str]]:
     written = []
     with closing(PictureReader(pictures)) as read, writing(f"the frames in {out or 'a temporary folder'}"):
         folder = out or Path(tempfile.mkdtemp(prefix="frametalk-look-"))

@@ -12,7 +12,7 @@ from pydantic import BaseModel, DirectoryPath, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 
 from pipeline import FrametalkError
-from pipeline.settings import explain
+from pipeline.settings import describe_setting_error
 
 Command = Callable[..., None]
 
@@ -43,7 +43,7 @@ def options_for(argument: str, model: type[BaseModel], *only: str) -> Callable[[
             try:
                 values[argument] = model(**given)
             except ValidationError as error:
-                raise FrametalkError(explain(error)) from error
+                raise FrametalkError(describe_setting_error(error)) from error
             command(**values)
 
         signature = inspect.signature(command)

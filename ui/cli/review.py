@@ -11,12 +11,12 @@ from pipeline import AnswerSettings, FrametalkError, Progress, Settings
 from pipeline.strings import count
 from ui import wording
 from ui.cli.options import option, options_for, or_variable, repeated
-from ui.cli.serve import Host, Port, Ray, Replicas, listen, on_ray, until_interrupted
+from ui.cli.serve import HostOption, PortOption, RayOption, ReplicasOption, listen, on_ray, until_interrupted
 from ui.cli.terminal import print_aside, printable, progress_line
 from ui.server.policy import Policy
 
 if TYPE_CHECKING:
-    from pipeline.review.results import Findings
+    from pipeline.review.results import ReviewResults
 
 app = typer.Typer(help="Compare checkpoints on a suite of videos and photos.", rich_markup_mode=None)
 
@@ -41,8 +41,8 @@ def run(
         bool, option("check_looking", "Also ask with no video, and with the frames reversed.")
     ] = False,
     batch: Annotated[int, option("batch", "Questions that are answered at once.", min=1, max=64)] = 8,
-    ray: Ray = None,
-    replicas: Replicas = None,
+    ray: RayOption = None,
+    replicas: ReplicasOption = None,
     *,
     settings: Settings,
     answering: AnswerSettings,
@@ -63,11 +63,11 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with on_ray(ray, replicas, entered[0].settings, default_budget()) as cluster, progress_line() as show:
 
-        def report(progress: Progress) -> None:
+        def on_progress(progress: Progress) -> None:
             left = wording.time_left(runs[0].seconds_left) if runs and progress.stage == "Answering" else ""
             show(Progress(progress.stage, progress.done, progress.total, left or progress.file))
 
-        findings = run_in_folder(
+        review_results = run_in_folder(
             suite.expanduser().absolute(),
             or_variable("question", question),
             entered,
@@ -75,10 +75,10 @@ def run(
             checks_looking=check_looking,
             batch=batch,
             cluster=cluster,
-            on_progress=report,
+            on_progress=on_progress,
             on_start=runs.append,
         )
-    _summarize(findings, out)
+    _summarize(review_results, out)
     print(printable(f"To judge the answers blind: frametalk review judge {shlex.quote(str(out))}"))
 
 
@@ -86,38 +86,45 @@ def run(
 @options_for("policy", Policy, "auth", "public_host")
 @options_for("settings", Settings, "cache", "media_cache_mb")
 def judge(
-    folder: Folder, host: Host = "127.0.0.1", port: Port = 7860, *, settings: Settings, policy: Policy
+    folder: Folder,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 7860,
+    *,
+    settings: Settings,
+    policy: Policy,
 ) -> None:
     """Serve the pages on which people judge a run. It loads no model."""
-    from pipeline.review.folder import open_folder, write_exports
+    from pipeline.review.folder import open_review_folder, write_exports
     from ui.web.review.app import judging_server
 
-    chat, review = open_folder(_at_home_in(folder, settings))
+    services, review = open_review_folder(_at_home_in(folder, settings))
     listener, url = listen(host, port, policy)
-    with until_interrupted(), judging_server(chat, review, listener, policy) as server:
+    with until_interrupted(), judging_server(services, review, listener, policy) as server:
         print(f"The review is at {url}", flush=True)
         server.wait()
-    write_exports(chat, review)
+    write_exports(services, review)
 
 
 @app.command()
 @options_for("settings", Settings, "cache", "media_cache_mb")
 def report(folder: Folder, *, settings: Settings) -> None:
     """Write a run's report and exports again, with the verdicts so far."""
-    from pipeline.review.folder import open_folder, write_exports
+    from pipeline.review.folder import open_review_folder, write_exports
 
-    _summarize(write_exports(*open_folder(_at_home_in(folder, settings))), folder)
+    _summarize(write_exports(*open_review_folder(_at_home_in(folder, settings))), folder)
 
 
 def _at_home_in(folder: Path, settings: Settings) -> Settings:
     return settings.model_copy(update={"home": folder.expanduser().absolute()})
 
 
-def _summarize(findings: "Findings", folder: Path) -> None:
-    errors = [case.error for case in findings.cases.values()] + [r.error for r in findings.results.values()]
+def _summarize(review_results: "ReviewResults", folder: Path) -> None:
+    errors = [case.error for case in review_results.cases.values()] + [
+        r.error for r in review_results.results.values()
+    ]
     for error in filter(None, dict.fromkeys(errors)):
         print_aside(error)
-    for one in findings.standings():
+    for one in review_results.summaries():
         right = f", {one.accuracy.hits} of {one.accuracy.trials} right" if one.accuracy else ""
         failed = f", {one.failures} failed" if one.failures else ""
         print(printable(f"{one.name}: {count(one.answers, 'answer')}{right}{failed}"))

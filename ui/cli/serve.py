@@ -1,8 +1,6 @@
 """`frametalk serve`: the page and the API."""
 
-import errno
 import gc
-import ipaddress
 import signal
 import socket
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
@@ -12,22 +10,28 @@ from typing import TYPE_CHECKING, Annotated
 from pipeline import AnswerSettings, Chat, FrametalkError, Progress, Settings
 from pipeline.answerers import zerogpu
 from pipeline.answerers.ray.cluster import Cluster
+from pipeline.services import Services
 from ui.cli.options import option, options_for
 from ui.cli.terminal import print_error, progress_line
 from ui.server.policy import Policy
+from ui.server.sockets import is_local, open_listener
 
 if TYPE_CHECKING:
     from pipeline.review.candidates import Candidate
     from ui.application import WebServer
 
-Host = Annotated[str, option("host", "The address to listen on.")]
-Port = Annotated[int, option("port", "The port; 0 takes any free one.", min=0, max=65535)]
-Ray = Annotated[str | None, option("ray", "Run the model on the Ray at this address; or auto, or local.")]
-Replicas = Annotated[int | None, option("replicas", "How many engines to run there. [default: 1]", min=1)]
-Candidates = Annotated[
+HostOption = Annotated[str, option("host", "The address to listen on.")]
+PortOption = Annotated[int, option("port", "The port; 0 takes any free one.", min=0, max=65535)]
+RayOption = Annotated[
+    str | None, option("ray", "Run the model on the Ray at this address; or auto, or local.")
+]
+ReplicasOption = Annotated[
+    int | None, option("replicas", "How many engines to run there. [default: 1]", min=1)
+]
+CandidatesOption = Annotated[
     Path | None, option("candidates", "A TOML or YAML file of what the review pages may run.")
 ]
-CandidatesMb = Annotated[
+CandidatesMbOption = Annotated[
     int | None, option("candidates_mb", "Memory for their models; by default half of all.", min=0)
 ]
 
@@ -35,12 +39,12 @@ CandidatesMb = Annotated[
 @options_for("policy", Policy)
 @options_for("settings", Settings)
 def serve(
-    host: Host = "127.0.0.1",
-    port: Port = 7860,
-    candidates: Candidates = None,
-    candidates_mb: CandidatesMb = None,
-    ray: Ray = None,
-    replicas: Replicas = None,
+    host: HostOption = "127.0.0.1",
+    port: PortOption = 7860,
+    candidates: CandidatesOption = None,
+    candidates_mb: CandidatesMbOption = None,
+    ray: RayOption = None,
+    replicas: ReplicasOption = None,
     *,
     settings: Settings,
     policy: Policy,
@@ -50,16 +54,14 @@ def serve(
         zerogpu.announce()  # the hub expects that before the port opens
     listener, url = listen(host, port, policy)  # first, so that a busy port is known at once
     offered, budget = offer(candidates, candidates_mb, settings)
-    chat = Chat(settings)
-    with until_interrupted():
+    with until_interrupted(), on_ray(ray, replicas, settings, budget) as cluster:
+        services = Services(settings, model_budget=budget, cluster=cluster)
+        chat = Chat(settings, services=services)
         from ui.application import WebServer  # Gradio takes seconds to import
 
-        with (
-            on_ray(ray, replicas, settings, budget) as chat.home.cluster,
-            WebServer(chat, listener, offered, budget, policy) as server,
-        ):
+        with WebServer(chat, services, listener, offered, policy) as server:
             print(f"Frametalk is at {url}", flush=True)
-            load_and_wait(chat, server)
+            load_and_wait(chat, server, cluster)
 
 
 def offer(
@@ -82,17 +84,17 @@ def until_interrupted() -> AbstractContextManager[None]:
     return suppress(KeyboardInterrupt)
 
 
-def load_and_wait(chat: Chat, server: "WebServer") -> None:
+def load_and_wait(chat: Chat, server: "WebServer", cluster: Cluster | None = None) -> None:
     with progress_line() as show:
 
-        def report(progress: Progress) -> None:
+        def on_progress(progress: Progress) -> None:
             show(progress)
-            server.report(progress)
+            server.show_progress(progress)
 
-        if chat.home.cluster:
-            report(Progress("Starting the replicas"))
-            chat.home.cluster.start()
-        chat.load(report)
+        if cluster:
+            on_progress(Progress("Starting the replicas"))
+            cluster.start()
+        chat.load(on_progress)
     print("The model is ready.", flush=True)
     server.wait()
 
@@ -108,16 +110,8 @@ def on_ray(
 
 
 def listen(host: str, port: int, policy: Policy) -> tuple[socket.socket, str]:
-    """And its URL."""
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        if error.errno == errno.EADDRINUSE:
-            raise FrametalkError(f"Port {port} is already in use; choose another with --port.") from error
-        raise FrametalkError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
-    is_local = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    if not (is_local or policy.needs_credentials or policy.guests):
+    """Return (listener, its URL), and warn if anybody on the network could use the server."""
+    listener = open_listener(host, port)
+    if not (is_local(listener) or policy.needs_credentials or policy.guests):
         print_error(f"Warning: anybody who can reach {host} can use this server; see --auth and --api-key.")
     return listener, f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"

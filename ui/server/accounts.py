@@ -3,12 +3,14 @@
 import hashlib
 import hmac
 import secrets
-import time
 from contextlib import suppress
 from pathlib import Path
 
+from itsdangerous import BadSignature, TimestampSigner
+
 from pipeline import FrametalkError
 from pipeline.errors import writing
+from pipeline.owner import Owner, OwnerKind
 from ui.server.policy import Policy
 
 SESSION_SECONDS = 30 * 24 * 3600
@@ -26,35 +28,32 @@ class Accounts:
         self._keys = set(map(_digest, policy.api_key))
         self._secret = _secret(home / "session-secret") if self.passwords else b""
 
-    def key_owner(self, authorization: str) -> str | None:
+    def key_owner(self, authorization: str) -> Owner | None:
         """Looked up by hash, so that the time taken tells nothing about a key."""
         scheme, _, key = authorization.partition(" ")
         digest = _digest(key.strip())
-        return f"key {digest}" if scheme.lower() == "bearer" and digest in self._keys else None
+        return (
+            Owner(OwnerKind.API_KEY, digest) if scheme.lower() == "bearer" and digest in self._keys else None
+        )
 
     def sign_in(self, name: str, password: str) -> str | None:
         """A session. It outlives a restart, but not a change of password."""
         is_right = hmac.compare_digest(_digest(password), _digest(self.passwords.get(name, "")))
-        return (
-            self._session(name, str(int(time.time()) + SESSION_SECONDS))
-            if is_right and name in self.passwords
-            else None
-        )
+        if not (is_right and name in self.passwords):
+            return None
+        return self._signer(name).sign(name.encode().hex()).decode()
 
     def user_of(self, session: str) -> str | None:
-        with suppress(ValueError, KeyError):
-            encoded, expires, _ = session.split(".")
-            name = bytes.fromhex(encoded).decode()
-            if (
-                hmac.compare_digest(_digest(session), _digest(self._session(name, expires)))
-                and int(expires) > time.time()
-            ):
-                return name
+        with suppress(ValueError, KeyError, BadSignature):
+            name = bytes.fromhex(session.partition(".")[0]).decode()
+            self._signer(name).unsign(session, max_age=SESSION_SECONDS)
+            return name
         return None
 
-    def _session(self, name: str, expires: str) -> str:
-        signed = repr((name, self.passwords[name], expires)).encode()
-        return f"{name.encode().hex()}.{expires}.{hmac.digest(self._secret, signed, 'sha256').hex()}"
+    def _signer(self, name: str) -> TimestampSigner:
+        """The password is part of the salt, so changing it ends that account's sessions."""
+        salt = _digest(repr((name, self.passwords[name])))
+        return TimestampSigner(self._secret, salt, digest_method=hashlib.sha256)
 
 
 def _digest(text: str) -> str:

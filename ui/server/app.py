@@ -1,6 +1,5 @@
 """What every Frametalk server has: its guard, its errors as sentences, its assets, and a thread."""
 
-import ipaddress
 import socket
 import threading
 import time
@@ -16,20 +15,18 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from assets import ASSETS
-from pipeline import Chat, FrametalkError
+from pipeline import FrametalkError
+from pipeline.services import Services
 from ui.server.accounts import Accounts
-from ui.server.auth import Guard
-from ui.server.errors import explained, refusal, refusal_for
-from ui.server.limits import Limits
+from ui.server.auth import AuthMiddleware
+from ui.server.errors import describe_validation_error, error_response, error_response_for
+from ui.server.limits import LimitsMiddleware
 from ui.server.login import login_routes
 from ui.server.policy import Policy
+from ui.server.sockets import is_local
 
 
-def is_local(listener: socket.socket) -> bool:
-    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-
-
-def guarded_app(chat: Chat, policy: Policy, listener: socket.socket) -> FastAPI:
+def base_app(services: Services, policy: Policy, listener: socket.socket) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         # A slow upload holds a thread. With one for each, those can never be all that there are.
@@ -38,30 +35,30 @@ def guarded_app(chat: Chat, policy: Policy, listener: socket.socket) -> FastAPI:
 
     app, accounts = (
         FastAPI(title="Frametalk", version="1", openapi_url=None, lifespan=lifespan),
-        Accounts(policy, chat.settings.home),
+        Accounts(policy, services.settings.home),
     )
-    app.add_middleware(Limits, policy, chat.home.uploads)
-    app.add_middleware(Guard, policy, accounts, is_local(listener))  # the last is the outermost
+    app.add_middleware(LimitsMiddleware, policy, services.uploads)
+    app.add_middleware(AuthMiddleware, policy, accounts, is_local(listener))  # the last is the outermost
     app.mount("/page/assets", StaticFiles(directory=ASSETS))
     if policy.needs_credentials or policy.guests:
         app.include_router(login_routes(accounts, policy))
 
     @app.exception_handler(FrametalkError)
     async def refuse(request: Request, error: FrametalkError) -> Response:
-        return refusal_for(request.scope["path"], error)
+        return error_response_for(request.scope["path"], error)
 
     @app.exception_handler(HTTPException)
     async def refuse_with_status(request: Request, error: HTTPException) -> Response:
-        return refusal(request.scope["path"], error.status_code, error.detail)
+        return error_response(request.scope["path"], error.status_code, error.detail)
 
     @app.exception_handler(RequestValidationError)
     async def refuse_field(request: Request, error: RequestValidationError) -> Response:
-        return refusal(request.scope["path"], 400, *explained(error.errors()))
+        return error_response(request.scope["path"], 400, *describe_validation_error(error.errors()))
 
     return app
 
 
-class Server:
+class HttpServer:
     """Serves from a thread of its own for as long as the `with` block lasts, and then calls `close`."""
 
     def __init__(self, app: FastAPI, listener: socket.socket, close: Callable[[], None]) -> None:

@@ -7,12 +7,12 @@ from starlette.requests import HTTPConnection
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from pipeline.chat import LOCAL_OWNER
+from pipeline.owner import LOCAL_OWNER
 
 CLOSED = "This Frametalk belongs to the window that it opened. Start `frametalk desktop` for a new one."
 
 
-class Door:
+class DesktopAuthMiddleware:
     """The key works once, since a browser's command line shows it to other users. A cookie takes over."""
 
     def __init__(self, app: ASGIApp, key: str, port: int) -> None:

@@ -7,8 +7,7 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from pipeline import FrametalkError
-from pipeline.errors import ContextError, TooLargeError, UpstreamError
-from pipeline.store.uploads import NotFoundError
+from pipeline.errors import ContextLengthError, NotFoundError, TooLargeError, UpstreamError
 from pipeline.strings import well_formed
 
 API_PATHS = ("/v1/", "/predict", "/metrics", "/openapi.json")
@@ -21,7 +20,7 @@ def is_api(path: str) -> bool:
     return path.startswith(API_PATHS)
 
 
-def refusal(
+def error_response(
     path: str, status: int, message: str, param: str | None = None, code: str | None = None
 ) -> JSONResponse:
     message = well_formed(message)
@@ -32,12 +31,12 @@ def refusal(
     )
 
 
-def refusal_for(path: str, error: FrametalkError) -> JSONResponse:
-    code = "context_length_exceeded" if isinstance(error, ContextError) else None
-    return refusal(path, STATUSES.get(type(error), 400), str(error), code=code)
+def error_response_for(path: str, error: FrametalkError) -> JSONResponse:
+    code = "context_length_exceeded" if isinstance(error, ContextLengthError) else None
+    return error_response(path, STATUSES.get(type(error), 400), str(error), code=code)
 
 
-def explained(problems: Sequence[Any]) -> tuple[str, str | None]:
+def describe_validation_error(problems: Sequence[Any]) -> tuple[str, str | None]:
     """A sentence and the field's name, from pydantic's. Of a union's, the one that got furthest is meant."""
     problem = max(problems, key=lambda problem: len(problem["loc"]))
     steps = list(problem["loc"][1:])

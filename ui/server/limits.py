@@ -10,16 +10,16 @@ from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from pipeline.media.source import MAX_BYTES
-from pipeline.review import suite_files as tables
-from pipeline.store.uploads import Uploads
+from pipeline.owner import Owner, OwnerKind
+from pipeline.review import suite_files
+from pipeline.store.uploads import UploadStore
 from pipeline.strings import in_bytes
 from ui.server.auth import owner_of
-from ui.server.errors import refusal
-from ui.server.guests import GUEST, is_guest
+from ui.server.errors import error_response
 from ui.server.policy import Policy
 
-USUAL_BYTES = 8 * 10**6  # the longest question and system prompt, as JSON
-ORDER_BYTES = 2 * tables.MAX_BYTES
+DEFAULT_BODY_BYTES = 8 * 10**6  # the longest question and system prompt, as JSON
+RUN_ORDER_BYTES = 2 * suite_files.MAX_BYTES
 SILENCE_SECONDS = 60  # within a body
 UPLOADS = ("/page/uploads", "/v1/files")
 QUESTIONS = ("/v1/chat/completions", "/predict")
@@ -29,21 +29,21 @@ FULL = "Your uploads would pass this server's limit of {} a visitor; delete some
 FULL_FOR_GUESTS = "This server has no room for more guests' files; try again later."
 
 
-class Disk(NamedTuple):
+class DiskQuota(NamedTuple):
     """A share of it that an upload must fit in."""
 
-    name: str
+    holder: Owner | OwnerKind  # one visitor, or all guests together
     room: int
     full: str
 
 
-class Limits:
+class LimitsMiddleware:
     """It runs on the event loop alone, so its counts need no lock."""
 
-    def __init__(self, app: ASGIApp, policy: Policy, uploads: Uploads) -> None:
+    def __init__(self, app: ASGIApp, policy: Policy, uploads: UploadStore) -> None:
         self._app, self._policy, self._uploads = app, policy, uploads
-        self._under_way = Counter[str]()
-        self._arriving = Counter[str]()  # bytes of uploads, by the name of a Disk
+        self._under_way = Counter[Owner]()
+        self._arriving = Counter[Owner | OwnerKind]()  # bytes being uploaded, by quota holder
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["method"] in ("GET", "HEAD"):
@@ -53,7 +53,7 @@ class Limits:
         if is_heavy and (
             self._under_way[owner] >= policy.visitor_queue or self._under_way.total() >= policy.queue
         ):
-            return await refusal(path, 429, BUSY, code="rate_limit_exceeded")(scope, receive, send)
+            return await error_response(path, 429, BUSY, code="rate_limit_exceeded")(scope, receive, send)
         self._under_way += (place := Counter({owner: int(is_heavy)}))
         try:
             await self._bounded(scope, receive, send)
@@ -63,7 +63,7 @@ class Limits:
     async def _bounded(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = HTTPConnection(scope), scope["path"]
         owner = owner_of(request)
-        most = MAX_BYTES if path in UPLOADS else ORDER_BYTES if path in ORDERS else USUAL_BYTES
+        most = MAX_BYTES if path in UPLOADS else RUN_ORDER_BYTES if path in ORDERS else DEFAULT_BODY_BYTES
         most = self._policy.request_mb * 10**6 if path in QUESTIONS else most
         is_upload = path in UPLOADS or path.endswith("/cut")
         disks = await to_thread.run_sync(self._disks, owner) if is_upload else []
@@ -72,7 +72,7 @@ class Limits:
         def objection(more: int) -> str | None:
             if received + more > most:
                 return f"This request is over the limit of {in_bytes(most)}."
-            return next((disk.full for disk in disks if self._arriving[disk.name] + more > disk.room), None)
+            return next((disk.full for disk in disks if self._arriving[disk.holder] + more > disk.room), None)
 
         async def receive_bounded() -> Message:
             nonlocal received, is_whole
@@ -84,20 +84,20 @@ class Limits:
             if size and (cause := objection(size)):
                 raise HTTPException(413, cause)
             received += size
-            self._arriving += Counter({disk.name: size for disk in disks})
+            self._arriving += Counter({disk.holder: size for disk in disks})
             return message
 
         try:
             cause = objection(int(request.headers.get("content-length", 0)))
-            await (refusal(path, 413, cause) if cause else self._app)(scope, receive_bounded, send)
+            await (error_response(path, 413, cause) if cause else self._app)(scope, receive_bounded, send)
         finally:
-            self._arriving -= Counter({disk.name: received for disk in disks})
+            self._arriving -= Counter({disk.holder: received for disk in disks})
 
-    def _disks(self, owner: str) -> list[Disk]:
+    def _disks(self, owner: Owner) -> list[DiskQuota]:
         """A new cookie is a new guest, so guests are also bounded all together."""
-        quota = (self._policy.guest_mb if is_guest(owner) else self._policy.visitor_mb) * 10**6
-        disks = [Disk(owner, quota - self._uploads.bytes_of(owner), FULL.format(in_bytes(quota)))]
-        if is_guest(owner):
-            room = self._policy.guest_disk_mb * 10**6 - self._uploads.bytes_of_all(GUEST)
-            disks.append(Disk(GUEST, room, FULL_FOR_GUESTS))
+        quota = (self._policy.guest_mb if owner.is_guest else self._policy.visitor_mb) * 10**6
+        disks = [DiskQuota(owner, quota - self._uploads.bytes_of(owner), FULL.format(in_bytes(quota)))]
+        if owner.is_guest:
+            room = self._policy.guest_disk_mb * 10**6 - self._uploads.bytes_of_kind(OwnerKind.GUEST)
+            disks.append(DiskQuota(OwnerKind.GUEST, room, FULL_FOR_GUESTS))
         return disks

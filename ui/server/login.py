@@ -6,14 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
-from pipeline.review.report import TEMPLATES
 from ui.server.accounts import SESSION_SECONDS, Accounts
 from ui.server.cookies import cookie
 from ui.server.policy import Policy
+from ui.server.templates import render
 
 SESSION_COOKIE = "frametalk-session"
-MOST_FAILURES = 10  # a minute, from one address
-Text = Annotated[str, Form()]
+MAX_FAILURES = 10  # a minute, from one address
+FormField = Annotated[str, Form()]
 
 
 def login_routes(accounts: Accounts, policy: Policy) -> APIRouter:
@@ -21,9 +21,7 @@ def login_routes(accounts: Accounts, policy: Policy) -> APIRouter:
     failures: list[tuple[float, str]] = []
 
     def form(problem: str = "", status: int = 200) -> Response:
-        html = TEMPLATES.get_template("templates/login.html").render(
-            problem=problem, is_open=accounts.passwords, has_guests=policy.guests
-        )
+        html = render("login", problem=problem, is_open=accounts.passwords, has_guests=policy.guests)
         return HTMLResponse(html, status, {"Retry-After": "60"} if status == 429 else None)
 
     def redirect(request: Request, to: str, session: str, seconds: int) -> Response:
@@ -35,10 +33,12 @@ def login_routes(accounts: Accounts, policy: Policy) -> APIRouter:
         return form()
 
     @router.post("/login")
-    async def sign_in(request: Request, name: Text = "", password: Text = "", then: str = "") -> Response:
+    async def sign_in(
+        request: Request, name: FormField = "", password: FormField = "", then: str = ""
+    ) -> Response:
         address = request.client.host if request.client else ""
         failures[:] = [failure for failure in failures if failure[0] > time.monotonic() - 60]
-        if sum(source == address for _, source in failures) >= MOST_FAILURES:
+        if sum(source == address for _, source in failures) >= MAX_FAILURES:
             return form("Too many tries; wait a minute.", 429)
         if (session := accounts.sign_in(name.strip(), password)) is None:
             failures.append((time.monotonic(), address))

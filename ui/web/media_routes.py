@@ -6,22 +6,23 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse
 
-from pipeline import Chat
 from pipeline.conversation import Kind, Upload
+from pipeline.errors import NotFoundError
 from pipeline.history import History
 from pipeline.media.preview import Form
+from pipeline.owner import Owner
 from pipeline.runtime.tasks import Task
+from pipeline.services import Services
 from pipeline.store.pictures import STILL_EDGE, THUMBNAIL_EDGE
-from pipeline.store.uploads import NotFoundError
 
 PRIVATE = {"Cache-Control": "private, max-age=3600", "Vary": "Cookie"}
 
 
-def media_routes(chat: Chat, owner_of: Callable[[Request], str]) -> APIRouter:
+def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> APIRouter:
     router = APIRouter(prefix="/page/uploads/{upload_id}", include_in_schema=False)
 
     def history(request: Request) -> History:
-        return chat.history(owner_of(request))
+        return History(services, owner_of(request))
 
     @router.get("")
     def original(request: Request, upload_id: str) -> Response:
@@ -30,11 +31,11 @@ def media_routes(chat: Chat, owner_of: Callable[[Request], str]) -> APIRouter:
 
     @router.get("/preview")
     def preview_state(request: Request, upload_id: str, form: Form) -> dict[str, object]:
-        return task_state(chat.videos.previews.get(of_kind(history(request), upload_id), form))
+        return task_state(services.previews.get(of_kind(history(request), upload_id), form))
 
     @router.get("/preview.{form}")
     def preview(request: Request, upload_id: str, form: Form) -> Response:
-        path = chat.videos.previews.get(of_kind(history(request), upload_id), form).result
+        path = services.previews.get(of_kind(history(request), upload_id), form).result
         if path is None:
             raise NotFoundError("The preview is not ready.")
         return FileResponse(path, media_type=f"video/{form}", headers=PRIVATE)

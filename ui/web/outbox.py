@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from pipeline import AnswerSettings, Chat, Event, FrametalkError, Notice, Progress, Showing, Text
 from pipeline.conversation import Evidence, Shown, Upload
+from pipeline.owner import Owner
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ class Outgoing(Work):
 class Outbox:
     """A message leaves once its answer is saved. One that failed stays, so that its text is not lost."""
 
-    def __init__(self, chat: Chat, owner: str) -> None:
+    def __init__(self, chat: Chat, owner: Owner) -> None:
         self._chat = chat
         self._owner = owner
         self._lock = threading.Lock()

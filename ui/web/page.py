@@ -13,14 +13,16 @@ import gradio as gr
 from starlette.requests import HTTPConnection
 
 from pipeline import AnswerSettings
+from pipeline.owner import Owner
 from ui.server.auth import owner_of, user_of
+from ui.server.templates import render
 from ui.web.tabs import Tabs
-from ui.web.view import View, render
+from ui.web.view import View
 
 # Each update costs the server and the browser milliseconds that the model could use.
 UPDATE_SECONDS = 0.25
 KEEP_ALIVE_SECONDS = 3  # Gradio can end a generator only where it yields
-MOST_WAITING = 10_000  # followers, which start at once; on ZeroGPU, Gradio's default is 1
+MAX_WAITING = 10_000  # followers, which start at once; on ZeroGPU, Gradio's default is 1
 
 THEME = gr.themes.Base(
     primary_hue="indigo",
@@ -87,10 +89,10 @@ def build_page(tabs: Tabs) -> gr.Blocks:
         )
         page.unload(leave)
     page.space_id = None  # or on a Space, Gradio's page would call the hub for a banner
-    return page.queue(max_size=MOST_WAITING)
+    return page.queue(max_size=MAX_WAITING)
 
 
-def _owner(request: gr.Request) -> str:
+def _owner(request: gr.Request) -> Owner:
     return owner_of(cast(HTTPConnection, request))
 
 

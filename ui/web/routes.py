@@ -1,18 +1,14 @@
 """What the page sends and fetches: actions, uploads and exports, each for its owner alone."""
 
 import re
-from collections.abc import Iterator
 from typing import Literal
 from urllib.parse import quote
 
-from anyio import from_thread
 from fastapi import APIRouter, Request, Response
-from starlette.requests import ClientDisconnect
 
-from pipeline.errors import TooLargeError
 from pipeline.history import History
-from pipeline.media.source import UnreadableError
 from ui.server.auth import owner_of
+from ui.server.bodies import body_of
 from ui.web.tabs import Tabs
 from ui.web.view import file_state
 
@@ -46,25 +42,3 @@ def page_routes(tabs: Tabs) -> APIRouter:
         return Response(document, media_type=EXPORT_TYPES[form], headers=headers)
 
     return router
-
-
-def bounded_body(request: Request, most_mb: int, what: str) -> bytes:
-    body = bytearray()
-    for chunk in body_of(request):
-        body += chunk
-        if len(body) > most_mb * 10**6:
-            raise TooLargeError(f"{what} is at most {most_mb} MB.")
-    return bytes(body)
-
-
-def body_of(request: Request) -> Iterator[bytes]:
-    """The request's body, for a handler that runs in a thread."""
-    stream = request.stream()
-
-    async def next_chunk() -> bytes:
-        return await anext(stream, b"")
-
-    try:
-        yield from iter(lambda: from_thread.run(next_chunk), b"")
-    except ClientDisconnect as error:
-        raise UnreadableError("the upload", "it broke off") from error

@@ -8,21 +8,23 @@ from typing import Any
 
 from pipeline import AnswerSettings, Chat
 from pipeline.conversation import Upload
-from pipeline.review.feedback import Keeper
+from pipeline.errors import NotFoundError
+from pipeline.events import Turn
+from pipeline.owner import Owner
+from pipeline.review.feedback import ChatFeedback
 from pipeline.review.records import Verdict
-from pipeline.store.chats import Turn
-from pipeline.store.uploads import NotFoundError
+from pipeline.services import Services
 from ui.web.outbox import Outbox, Outgoing, Work
 
 
 class Tab:
     """Its methods come one at a time, in the order of the clicks. The draft's text lives in the browser."""
 
-    def __init__(self, chat: Chat, owner: str) -> None:
+    def __init__(self, chat: Chat, services: Services, owner: Owner) -> None:
         self.chat = chat
         self.owner = owner
         self.history = chat.history(owner)
-        self.keeper = Keeper(chat.home, owner)
+        self.feedback = ChatFeedback(services, owner)
         self.outbox = Outbox(chat, owner)
         self.chat_id = chat.new_id()
         self.actions = 0  # how many there have been; after each, what is saved may differ
@@ -107,8 +109,8 @@ class Tab:
         return turns
 
     def rate(self, turn_id: int, **changes: Any) -> None:
-        verdict = self.keeper.ratings().get(turn_id, Verdict())
-        self.keeper.rate(self.through(turn_id), replace(verdict, **changes))
+        verdict = self.feedback.ratings().get(turn_id, Verdict())
+        self.feedback.rate(self.through(turn_id), replace(verdict, **changes))
 
     def _stop_watching(self) -> None:
         work, self.watching = self.watching, None

@@ -9,9 +9,10 @@ from pydantic import BaseModel, Field, ValidationError
 
 from pipeline import AnswerSettings, Chat, FrametalkError, Progress
 from pipeline.conversation import Upload
+from pipeline.owner import Owner
 from pipeline.review.records import MAX_NOTE_CHARACTERS
-from pipeline.settings import explain
-from ui.server.guests import is_guest
+from pipeline.services import Services
+from pipeline.settings import describe_setting_error
 from ui.server.limits import BUSY
 from ui.server.policy import Policy
 from ui.web.tab import Tab
@@ -51,20 +52,21 @@ class Action(BaseModel):
 
 
 class Tabs:
-    def __init__(self, chat: Chat, policy: Policy) -> None:
+    def __init__(self, chat: Chat, services: Services, policy: Policy) -> None:
         self.chat = chat
         self.policy = policy
         self.loading = Progress("Starting")
+        self._services = services
         self._lock = threading.Lock()
-        self._tabs: dict[tuple[str, str], Tab] = {}
+        self._tabs: dict[tuple[Owner, str], Tab] = {}
 
-    def get(self, owner: str, tab_id: str) -> Tab:
+    def get(self, owner: Owner, tab_id: str) -> Tab:
         with self._lock:
             if (owner, tab_id) not in self._tabs:
-                self._tabs[owner, tab_id] = Tab(self.chat, owner)
+                self._tabs[owner, tab_id] = Tab(self.chat, self._services, owner)
             return self._tabs[owner, tab_id]
 
-    def close(self, owner: str, tab_id: str) -> None:
+    def close(self, owner: Owner, tab_id: str) -> None:
         with self._lock:
             tab = self._tabs.pop((owner, tab_id), None)
         if tab:
@@ -78,7 +80,7 @@ class Tabs:
         for tab in tabs:
             tab.settle()
 
-    def act(self, owner: str, payload: object) -> dict[str, object]:
+    def act(self, owner: Owner, payload: object) -> dict[str, object]:
         """Replies with the open chat's id and any message that goes back into the draft, or an error."""
         try:
             action = Action.model_validate(payload)
@@ -87,18 +89,18 @@ class Tabs:
                 tab.chat_id = action.chat
             if action.name in ("send", "retry", "attach"):
                 self._check_room(owner)
-            if is_guest(owner) and action.name in REVIEWING:
+            if owner.is_guest and action.name in REVIEWING:
                 raise FrametalkError("Reviews are for this server's owner.")
             returned = _perform(tab, action)
             tab.actions += 1
         except ValidationError as error:
-            return {"error": explain(error)}
+            return {"error": describe_setting_error(error)}
         except FrametalkError as error:
             return {"error": str(error)}
         draft = returned and {"text": returned.text, "files": [file_state(file) for file in returned.uploads]}
         return {"chat": tab.chat_id, "draft": draft}
 
-    def _check_room(self, owner: str) -> None:
+    def _check_room(self, owner: Owner) -> None:
         with self._lock:
             under_way = [(tab.owner, tab.under_way) for tab in self._tabs.values()]
         own = sum(number for whose, number in under_way if whose == owner)
@@ -112,9 +114,9 @@ class Draft:
     uploads: list[Upload]
 
 
-def _settings(action: Action, owner: str) -> AnswerSettings:
+def _settings(action: Action, owner: Owner) -> AnswerSettings:
     settings = AnswerSettings(**action.settings)
-    is_too_long = is_guest(owner) and settings.max_tokens > GUEST_TOKENS
+    is_too_long = owner.is_guest and settings.max_tokens > GUEST_TOKENS
     return settings.model_copy(update={"max_tokens": GUEST_TOKENS}) if is_too_long else settings
 
 
@@ -150,5 +152,5 @@ def _perform(tab: Tab, action: Action) -> Draft | None:
         case "note" if action.turn:
             tab.rate(action.turn, note=action.note)
         case "collect" if action.turn:
-            tab.keeper.collect(tab.through(action.turn), action.target, action.text, action.note)
+            tab.feedback.collect(tab.through(action.turn), action.target, action.text, action.note)
     return None

@@ -5,37 +5,39 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 
-from pipeline import Chat
 from pipeline.conversation import Upload
+from pipeline.evidence.source import SourceName
+from pipeline.history import History
 from pipeline.media.region import Mark, read_mask
+from pipeline.services import Services
 from pipeline.strings import clock
 from ui.server.auth import owner_of
+from ui.server.bodies import bounded_body
 from ui.web.media_routes import of_kind, task_state
-from ui.web.routes import bounded_body
 from ui.web.view import file_state
 
 MAX_MASK_MB = 4
 
 
-def video_routes(chat: Chat) -> APIRouter:
+def video_routes(services: Services) -> APIRouter:
     router = APIRouter(prefix="/page/uploads/{upload_id}", include_in_schema=False)
-    videos = chat.videos
+    catalog = services.evidence(services.settings)
 
     def subtitled(request: Request, upload_id: str, subtitles: str) -> tuple[Upload, Upload | None]:
-        history = chat.history(owner_of(request))
+        history = History(services, owner_of(request))
         return of_kind(history, upload_id), of_kind(history, subtitles, "subtitles") if subtitles else None
 
     @router.get("/transcript")
     def transcript(request: Request, upload_id: str, subtitles: str = "") -> dict[str, object]:
-        task = videos.transcripts.get(*subtitled(request, upload_id, subtitles))
-        state = task_state(task)  # first, so that a final reply has every line
-        return {**state, "lines": [_line(passage.start, passage.text) for passage in task.result]}
+        track = catalog.sources[SourceName.SPEECH].track(*subtitled(request, upload_id, subtitles))
+        state = task_state(track.task)  # first, so that a final reply has every line
+        return {**state, "lines": [_line(passage.start, passage.text) for passage in track.passages]}
 
     @router.get("/search")
     def search(request: Request, upload_id: str, q: str, subtitles: str = "") -> dict[str, object]:
         video, captions = subtitled(request, upload_id, subtitles)
-        state = task_state(videos.indexes.get(video), videos.transcripts.get(video, captions))
-        found = videos.search(video, captions, q[:500])
+        state = task_state(*(track.task for track in catalog.tracks(video, captions)))
+        found = catalog.search(video, captions, q[:500])
         return {**state, "lines": [_line(one.time, one.text) for one in found]}
 
     @router.post("/cut")
@@ -45,7 +47,7 @@ def video_routes(chat: Chat) -> APIRouter:
         """The body is a mask, or empty for the whole frame."""
         mask = bounded_body(request, MAX_MASK_MB, "A mask")
         mark = Mark(time, mask=read_mask(io.BytesIO(mask), "the mask") if mask else None)
-        return file_state(chat.history(owner_of(request)).cut(upload_id, mark))
+        return file_state(History(services, owner_of(request)).cut(upload_id, mark))
 
     return router
 

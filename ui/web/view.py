@@ -4,28 +4,21 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-from jinja2 import Environment, FileSystemLoader
-
-from assets import ASSETS
 from pipeline import FrametalkError, Progress
-from pipeline.chat import LOCAL_OWNER
 from pipeline.conversation import Evidence, Shown, Upload
-from pipeline.evidence.transcripts import pair_subtitles
-from pipeline.store.chats import Turn
+from pipeline.events import Turn
+from pipeline.evidence.subtitles import pair_subtitles
+from pipeline.owner import LOCAL_OWNER
 from pipeline.strings import clock, count
 from ui import wording
-from ui.server.guests import is_guest
 from ui.server.policy import Policy
+from ui.server.templates import TEMPLATES, render
 from ui.web.links import Linker
 from ui.web.markdown import render_answer
 from ui.web.outbox import Outgoing, Work
 from ui.web.tab import Tab
 
-TEMPLATES = Environment(
-    loader=FileSystemLoader(ASSETS / "templates"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-)
 TEMPLATES.filters.update(
     answer=render_answer,
     figures=wording.figures,
@@ -34,10 +27,6 @@ TEMPLATES.filters.update(
     clock=clock,
     hours=wording.hours,
 )
-
-
-def render(template: str, **values: Any) -> str:
-    return TEMPLATES.get_template(f"{template}.html").render(values)
 
 
 def file_state(upload: Upload) -> dict[str, object]:
@@ -58,7 +47,7 @@ class View:
         self._tab = tab
         self._visitor = {
             "user": user,
-            "is_guest": is_guest(tab.owner),
+            "is_guest": tab.owner.is_guest,
             "goes_by_cookie": not user and tab.owner != LOCAL_OWNER,
             "policy": policy,
         }
@@ -122,7 +111,7 @@ class View:
                 is_idle=is_idle,
                 is_empty=not messages,
                 answering=answering,
-                ratings=tab.keeper.ratings(),
+                ratings=tab.feedback.ratings(),
                 **self._visitor,
             ),
         }

@@ -12,46 +12,43 @@ from typing import Any
 from ray.exceptions import RayActorError, RayTaskError
 from ray.serve.exceptions import RayServeException
 
+from pipeline.answerers.base import AnswerRequest, TokenCosts
 from pipeline.answerers.ray.cluster import Cluster
 from pipeline.conversation import MediaInfo, Message, Shown, Upload
-from pipeline.errors import FrametalkError, UpstreamError, gist
+from pipeline.errors import FrametalkError, UpstreamError, error_summary
 from pipeline.events import Done, Event, Notice, Progress, Text
-from pipeline.planning.budget import Budget
-from pipeline.runtime.blocking_stream import relayed
-from pipeline.settings import AnswerSettings, Settings
-from pipeline.store.pictures import Pictures
+from pipeline.runtime.blocking_stream import iterate_blocking
+from pipeline.settings import Detail, Settings
+from pipeline.store.pictures import PictureStore
 
 ALIVE_SECONDS = 10  # for a replica's sign of life
-PATIENCE_SECONDS = 120  # with none up, for Serve to restart one
-MOST_DEATHS = 3  # under one request, which may be their cause
+TIMEOUT_SECONDS = 120  # with none up, for Serve to restart one
+MAX_REPLICA_FAILURES = 3  # under one request, which may be their cause
 PIECE_BYTES = 8 * 2**20
-FACTS = attrgetter(
-    "identity",
-    *(
-        f"budget.{name}"
-        for name in ("context", "costs.message_tokens", "costs.frame_edge", "costs.most_frames")
-    ),
-)
+FACTS = attrgetter("identity", "context", "costs.message_tokens", "costs.max_frames")
 
 
 class _Gone(Exception):
     """That replica, for now."""
 
 
-class ClusterAnswerer:
+class RayAnswerer:
     """It is its own `TokenCosts`: the tokenizer is on the replicas."""
 
-    def __init__(self, cluster: Cluster, settings: Settings, pictures: Pictures) -> None:
+    def __init__(self, cluster: Cluster, settings: Settings, pictures: PictureStore) -> None:
         self._cluster, self._settings, self._pictures = cluster, settings, pictures
         cluster.started.wait()
         with _unwrapping():
             facts, *_ = [r.result() for r in [h.look_up.remote(settings, FACTS) for h in cluster.handles]]
-        self.identity, context, self.message_tokens, self.frame_edge, self.most_frames = facts
-        self.budget = Budget(self, context)
+        self.identity, self.context, self.message_tokens, self.max_frames = facts
+        self.costs: TokenCosts = self
         self._cost = lru_cache(4096)(self._ask_cost)
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
-        rows, columns = self._cost("tiles", info, limit)
+    def frame_edge(self, detail: Detail) -> int:
+        return int(self._cost("frame_edge", detail))
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
+        rows, columns = self._cost("tiles", info, limit, detail)
         return rows, columns
 
     def text_tokens(self, text: str) -> int:
@@ -64,27 +61,16 @@ class ClusterAnswerer:
         return str(self._look_up(lambda answerer: answerer.render(messages)))
 
     def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
-        return self._run(messages, None, stop, time.perf_counter(), [])
+        return self._run(AnswerRequest(messages), stop, prefill_only=True)
 
-    def answer(
-        self,
-        messages: Sequence[Message],
-        settings: AnswerSettings,
-        stop: threading.Event,
-        started: float,
-        begun: Sequence[int] = (),
-    ) -> Generator[Event, None, None]:
-        return self._run(messages, settings.with_seed(), stop, started, list(begun))
+    def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
+        return self._run(replace(request, settings=request.settings.with_seed()), stop, prefill_only=False)
 
     def _run(
-        self,
-        messages: Sequence[Message],
-        settings: AnswerSettings | None,
-        stop: threading.Event,
-        started: float,
-        tokens: list[int],
+        self, request: AnswerRequest, stop: threading.Event, *, prefill_only: bool
     ) -> Generator[Event, None, None]:
         """The next replica must repeat the tokens so far, so its text begins with what was passed on."""
+        messages, tokens = request.messages, list(request.forced_tokens)
         first = next(message for message in messages if message.role == "user")
         chat = first.media[0].upload.sha256 if first.media else str(hash(first.text))
         uploads = {shown.upload.sha256: shown.upload for message in messages for shown in message.media}
@@ -92,9 +78,12 @@ class ClusterAnswerer:
         for attempt in self._attempts(chat, stop):
             with attempt as index:
                 yield from self._send(index, uploads, stop)
-                arguments = self._settings, messages, settings, time.perf_counter() - started, tuple(tokens)
+                resumed = replace(request, forced_tokens=tuple(tokens))
+                arguments = self._settings, resumed, time.perf_counter() - request.started, prefill_only
                 repeated = len(text)
-                with closing(relayed(_stream(self._cluster.handles[index], arguments), stop)) as events:
+                with closing(
+                    iterate_blocking(_stream(self._cluster.handles[index], arguments), stop)
+                ) as events:
                     for event in events:
                         if isinstance(event, Text):
                             piece, repeated = event.text[repeated:], max(repeated - len(event.text), 0)
@@ -123,11 +112,11 @@ class ClusterAnswerer:
                 is_wanted = bool(_lacking(handle, [sha256]))  # unless another question has just sent it
                 while is_wanted and not stop.is_set():
                     offset, piece = file.tell(), file.read(PIECE_BYTES)
-                    handle.receive.remote(sha256, offset, piece).result(timeout_s=PATIENCE_SECONDS)
+                    handle.receive.remote(sha256, offset, piece).result(timeout_s=TIMEOUT_SECONDS)
                     is_wanted = bool(piece)
 
     def _ask_cost(self, method: str, *arguments: object) -> Any:
-        return self._look_up(lambda answerer: getattr(answerer.budget.costs, method)(*arguments))
+        return self._look_up(lambda answerer: getattr(answerer.costs, method)(*arguments))
 
     def _look_up(self, question: Callable[[Any], Any]) -> Any:
         for attempt in self._attempts("costs", threading.Event()):
@@ -138,7 +127,7 @@ class ClusterAnswerer:
 
     def _attempts(self, chat: str, stop: threading.Event) -> Iterator[AbstractContextManager[int]]:
         """Each gives a replica, and swallows its death."""
-        deaths, deadline = 0, time.monotonic() + PATIENCE_SECONDS
+        deaths, deadline = 0, time.monotonic() + TIMEOUT_SECONDS
 
         @contextmanager
         def attempt() -> Iterator[int]:
@@ -150,19 +139,19 @@ class ClusterAnswerer:
                     self._cluster.mark_down(index)
                 except (RayActorError, RayServeException, FileNotFoundError, TimeoutError):
                     self._cluster.mark_down(index)
-                    deaths, deadline = deaths + 1, time.monotonic() + PATIENCE_SECONDS
+                    deaths, deadline = deaths + 1, time.monotonic() + TIMEOUT_SECONDS
 
         while not stop.is_set():
-            if deaths == MOST_DEATHS:
+            if deaths == MAX_REPLICA_FAILURES:
                 raise UpstreamError(f"{deaths} replicas died on this question; Ray's logs say why.")
             if time.monotonic() > deadline:
-                raise UpstreamError(f"No replica has answered for {PATIENCE_SECONDS} seconds.")
+                raise UpstreamError(f"No replica has answered for {TIMEOUT_SECONDS} seconds.")
             yield attempt()
 
 
 def _lacking(handle: Any, hashes: list[str]) -> list[str]:
     """Serve would hold a request for a dead replica until it is back."""
-    response = handle.lacks.remote(hashes)
+    response = handle.missing_files.remote(hashes)
     try:
         return list(response.result(timeout_s=ALIVE_SECONDS))
     except (TimeoutError, RayActorError, RayServeException) as error:
@@ -188,6 +177,6 @@ def _unwrapping() -> Iterator[None]:
     except RayTaskError as error:
         if isinstance(error.cause, FrametalkError):
             raise error.cause from None
-        raise UpstreamError(f"A replica failed: {gist(error.cause)}.") from error
+        raise UpstreamError(f"A replica failed: {error_summary(error.cause)}.") from error
     except RayActorError as error:
         raise UpstreamError("A replica died while it loaded the model; Ray's logs say why.") from error

@@ -17,12 +17,14 @@ from typing import Any
 from unittest.mock import patch
 from weakref import WeakValueDictionary
 
-from pipeline.errors import FrametalkError, gist
+from cachetools import LRUCache
+
+from pipeline.errors import FrametalkError, error_summary
 from pipeline.settings import Settings
 
 LOCAL = "local"
-MOST_REQUESTS = 1000  # a replica's engine does the queueing
-REMEMBERED = 10_000  # chats
+MAX_REQUESTS = 1000  # a replica's engine does the queueing
+MAX_CHATS = 10_000  # whose replica is remembered
 DOWN_SECONDS = 20  # before a replica that did not answer is tried again
 
 
@@ -30,14 +32,14 @@ class Cluster:
     """It takes requests before `start`, and they wait for it."""
 
     def __init__(self, address: str, replicas: int, settings: Settings, budget: int) -> None:
-        """`settings` are for the model that the replicas keep, and `budget` for others, as in `Models`."""
+        """`settings` are for the model that the replicas keep, and `budget` for others, as in `ModelPool`."""
         self.size = replicas
         self.handles: list[Any] = []
         self.started = threading.Event()
         self._address, self._settings, self._budget = address, settings, budget
         self._names = [f"frametalk-{secrets.token_hex(4)}-{index}" for index in range(replicas)]
         self._lock = threading.Lock()
-        self._homes: dict[str, int] = {}  # by chat, the least recently used first
+        self._homes = LRUCache[str, int](MAX_CHATS)  # each chat's replica
         self._busy = Counter[int]()
         self._sending = WeakValueDictionary[tuple[int, str], threading.Semaphore]()
         self._down_until = [0.0] * replicas
@@ -52,7 +54,7 @@ class Cluster:
 
             serve.start(proxy_location="Disabled", logging_config={"enable_access_log": False})
             resources = self._resources()
-            options = {"ray_actor_options": resources, "max_ongoing_requests": MOST_REQUESTS}
+            options = {"ray_actor_options": resources, "max_ongoing_requests": MAX_REQUESTS}
             options |= {"health_check_period_s": 2, "graceful_shutdown_timeout_s": 2}
             replica = serve.deployment(Replica, **options).bind(
                 self._settings, resources["num_cpus"], self._budget
@@ -62,7 +64,7 @@ class Cluster:
             raise
         except Exception as error:
             raise FrametalkError(
-                f"Cannot start the replicas on Ray at {self._address}: {gist(error)}."
+                f"Cannot start the replicas on Ray at {self._address}: {error_summary(error)}."
             ) from error
         self.started.set()
 
@@ -90,8 +92,6 @@ class Cluster:
                 index = min(up, key=lambda index: (self._busy[index], chats[index]), default=soonest)
             assert index is not None
             self._homes[chat] = index
-            if len(self._homes) > REMEMBERED:
-                del self._homes[next(iter(self._homes))]
             self._busy[index] += 1
         try:
             yield index

@@ -8,20 +8,19 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from pipeline.answerers.pool import Models
-from pipeline.chat import Chat
-from pipeline.conversation import Message
+from pipeline.answerers.base import Answerer, AnswerRequest
+from pipeline.answerers.local import LocalModels
+from pipeline.answerers.pool import ModelPool
 from pipeline.errors import writing
 from pipeline.events import Event
-from pipeline.review.candidates import Candidate
-from pipeline.runtime.async_stream import Threaded
-from pipeline.settings import AnswerSettings, Settings
-
-if TYPE_CHECKING:
-    from pipeline.answerers.engine import Answerer
+from pipeline.runtime.async_stream import AsyncStream
+from pipeline.settings import Settings
+from pipeline.store.caches import open_caches
+from pipeline.store.pictures import PictureStore
 
 FILES_BYTES = 20 * 10**9  # of copies, beyond those in use
 RECENT_SECONDS = 600  # a copy this fresh may be about to be asked about
@@ -33,17 +32,18 @@ class Replica:
     def __init__(self, settings: Settings, threads: int, budget: int) -> None:
         os.environ["LOKY_MAX_CPU_COUNT"] = str(threads)  # what `cores` reads
         self._folder = tempfile.TemporaryDirectory(prefix="frametalk-replica-")
-        self._chat = Chat(settings.model_copy(update={"home": Path(self._folder.name)}))
-        self._models = Models(self._chat, budget)
-        self._path = self._chat.home.uploads.path
-        self._path("any").parent.mkdir()
+        self._files = Path(self._folder.name)
+        weights_cache, media_cache = open_caches(settings)
+        local = LocalModels(weights_cache, media_cache, PictureStore(self._path, media_cache))
+        self._models = ModelPool(local, budget)
+        self._models.pin(settings)
         self._in_use = Counter[str]()
 
     def __del__(self) -> None:
         """Serve calls this, and then kills the process."""
         self._folder.cleanup()
 
-    async def lacks(self, hashes: Sequence[str]) -> list[str]:
+    async def missing_files(self, hashes: Sequence[str]) -> list[str]:
         """Also the sign of life."""
         for sha256 in hashes:
             if self._path(sha256).exists():
@@ -62,7 +62,7 @@ class Replica:
         if not chunk:
             partial.replace(self._path(sha256))
 
-    async def look_up(self, settings: Settings, question: Callable[["Answerer"], Any]) -> Any:
+    async def look_up(self, settings: Settings, question: Callable[[Answerer], Any]) -> Any:
         def work() -> Any:
             with self._using(settings, threading.Event()) as answerer:
                 return question(answerer)
@@ -72,37 +72,38 @@ class Replica:
     async def run(
         self,
         settings: Settings,
-        messages: Sequence[Message],
-        answering: AnswerSettings | None,
+        request: AnswerRequest,
         elapsed: float,
-        begun: Sequence[int],
+        prefill_only: bool,
     ) -> AsyncIterator[Event]:
-        """Without `answering`, it only prefills. Cancelling it stops the work."""
-        started = time.perf_counter() - elapsed
+        """`elapsed` is the request's age in seconds, since clocks differ between nodes. Cancelling stops it."""
+        request, messages = replace(request, started=time.perf_counter() - elapsed), request.messages
 
         def work(stop: threading.Event) -> Generator[Event, None, None]:
             with self._using(settings, stop) as answerer:
-                if answering:
-                    yield from answerer.answer(messages, answering, stop, started, begun)
-                else:
-                    yield from answerer.prefill(messages, stop)
+                yield from (
+                    answerer.prefill(messages, stop) if prefill_only else answerer.answer(request, stop)
+                )
 
         hashes = Counter(shown.upload.sha256 for message in messages for shown in message.media)
-        if await self.lacks(list(hashes)):
+        if await self.missing_files(list(hashes)):
             raise FileNotFoundError("the files went to a replica that has died since")
         self._in_use += hashes
         try:
-            with closing(Threaded(work)) as events:
+            with closing(AsyncStream(work)) as events:
                 async for event in events:
                     yield event
         finally:
             self._in_use -= hashes
 
-    def _using(self, settings: Settings, stop: threading.Event) -> AbstractContextManager["Answerer"]:
-        return self._models.using(Candidate(settings.model, settings, AnswerSettings()), stop, lambda _: None)
+    def _path(self, name: str) -> Path:
+        return self._files / name
+
+    def _using(self, settings: Settings, stop: threading.Event) -> AbstractContextManager[Answerer]:
+        return self._models.using(settings, settings.model, stop, lambda progress: None)
 
     def _make_room(self) -> None:
-        room, files = FILES_BYTES, {path: path.stat() for path in self._path("any").parent.iterdir()}
+        room, files = FILES_BYTES, {path: path.stat() for path in self._files.iterdir()}
         for path in sorted(files, key=lambda path: -files[path].st_mtime):
             room -= files[path].st_size
             if (

@@ -8,34 +8,37 @@ import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from pipeline.answerers.remote.client import Server
+from pipeline.answerers.base import AnswerRequest, TokenCosts
+from pipeline.answerers.remote.client import RemoteClient
 from pipeline.conversation import MediaInfo, Message, ModelIdentity, Shown
 from pipeline.errors import FrametalkError
 from pipeline.events import Done, Event, Notice, Progress, Text
 from pipeline.media.source import fitted
-from pipeline.planning.budget import Budget
-from pipeline.runtime.blocking_stream import relayed
-from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Settings
-from pipeline.store.pictures import PictureReader, Pictures
+from pipeline.runtime.blocking_stream import iterate_blocking
+from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Detail, Settings
+from pipeline.store.pictures import PictureReader, PictureStore
 from pipeline.strings import clock, well_formed
 
-USUAL_CONTEXT = 16_384  # where the server does not say
+DEFAULT_CONTEXT = 16_384  # where the server does not say
 EDGES = {"fast": (384, 768), "balanced": (768, 1536), "exact": (None, None)}  # of a frame, and of a photo
 LOCAL_ONLY = ("adapter", "delta", "chat_template")
 
 
-class Estimates:
+class EstimatedCosts:
     """The server's tokenizer is not here. If these fall short, the server says so itself."""
 
     message_tokens = 8
-    frame_edge = 0
-    most_frames: int | None = None
+    max_frames: int | None = None
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+    def frame_edge(self, detail: Detail) -> int:
+        return 0  # frames are resized when they are sent
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
         return 1, 1
 
     def text_tokens(self, text: str) -> int:
@@ -70,7 +73,7 @@ class _Chunk(BaseModel):
 
 
 class RemoteAnswerer:
-    def __init__(self, settings: Settings, pictures: Pictures) -> None:
+    def __init__(self, settings: Settings, pictures: PictureStore) -> None:
         given = [name for name in LOCAL_ONLY if getattr(settings, name)] + ["quantize"] * (
             settings.quantize != "auto"
         )
@@ -78,36 +81,30 @@ class RemoteAnswerer:
             raise FrametalkError(
                 f"--{given[0].replace('_', '-')} is not for a remote model; set it on its server."
             )
-        self._server, self._pictures, self._edges = Server(settings), pictures, EDGES[settings.detail]
-        models, name = self._server.models(), settings.model
+        self._client, self._pictures = RemoteClient(settings), pictures
+        models, name = self._client.models(), settings.model
         if name == DEFAULT_MODEL and len(models) == 1:
             (name,) = models
         if name not in models:
-            raise self._server.failure(
+            raise self._client.failure(
                 f"has no model {name}; give --model one of {', '.join([*models][:10])}"
             )
         context = settings.context or models[name].get("max_model_len")
-        self.identity = ModelIdentity(name, "unknown", "remote", "unknown", self._server.url, "as served")
-        self.budget = Budget(Estimates(), context if isinstance(context, int) else USUAL_CONTEXT)
+        self.identity = ModelIdentity(name, "unknown", "remote", "unknown", self._client.url, "as served")
+        self.costs: TokenCosts = EstimatedCosts()
+        self.context = context if isinstance(context, int) else DEFAULT_CONTEXT
 
-    def answer(
-        self,
-        messages: Sequence[Message],
-        settings: AnswerSettings,
-        stop: threading.Event,
-        started: float,
-        begun: Sequence[int] = (),
-    ) -> Generator[Event, None, None]:
+    def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
         with closing(PictureReader(self._pictures)) as read:
-            sent = _messages(messages, lambda shown, number: self._image(read, shown, number))
-        request = {"model": self.identity.name, "messages": sent, **_sampling(settings)}
-        request |= {"stream": True, "stream_options": {"include_usage": True}}
+            sent = _messages(request.messages, partial(_data_url, read, request.detail))
+        body = {"model": self.identity.name, "messages": sent, **_sampling(request.settings)}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
         yield Progress("Asking the server")
 
         text, times, reason, usage = "", [], None, _Usage()
         failure: FrametalkError | None = None
         try:
-            with closing(relayed(self._server.stream(request), stop)) as chunks:
+            with closing(iterate_blocking(self._client.stream(body), stop)) as chunks:
                 for chunk in map(_Chunk.model_validate, chunks):
                     usage = chunk.usage or usage
                     for choice in (chunk.choices or [])[:1]:
@@ -120,13 +117,13 @@ class RemoteAnswerer:
                             times.append(time.perf_counter())
                             yield Text(piece)
         except ValidationError:
-            failure = self._server.failure("does not answer as OpenAI's API does")
+            failure = self._client.failure("does not answer as OpenAI's API does")
         except FrametalkError as error:
             failure = error
         if not (reason or failure or stop.is_set()):
-            failure = self._server.failure("broke off its answer")
+            failure = self._client.failure("broke off its answer")
 
-        done = _done(text, usage, [time - started for time in times])
+        done = _done(text, usage, [time - request.started for time in times])
         if reason not in (None, "stop"):
             yield Notice(f"The answer was cut off; the server's reason is {reason}.")
         if failure or not reason:
@@ -142,11 +139,13 @@ class RemoteAnswerer:
         """The server's template is not known, so these are the messages as they are sent."""
         return json.dumps(_messages(messages, lambda shown, number: "…"), ensure_ascii=False)
 
-    def _image(self, read: PictureReader, shown: Shown, number: int) -> str:
-        image, edge = read(shown, number), self._edges[not shown.times]
-        form = "jpeg" if edge else "png"
-        image.resize(fitted(*image.size, edge)).save(buffer := io.BytesIO(), form, quality=92)
-        return f"data:image/{form};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+def _data_url(read: PictureReader, detail: Detail, shown: Shown, number: int) -> str:
+    frame_edge, photo_edge = EDGES[detail]
+    image, edge = read(shown, number), frame_edge if shown.times else photo_edge
+    form = "jpeg" if edge else "png"
+    image.resize(fitted(*image.size, edge)).save(buffer := io.BytesIO(), form, quality=92)
+    return f"data:image/{form};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def _messages(messages: Sequence[Message], url: Callable[[Shown, int], str]) -> list[dict[str, Any]]:

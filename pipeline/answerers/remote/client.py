@@ -1,20 +1,21 @@
 """Talking to the server, and its failures as sentences."""
 
 import json
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpx
+from httpx_sse import EventSource
 
-from pipeline.errors import FrametalkError, UpstreamError, gist
+from pipeline.errors import FrametalkError, UpstreamError, error_summary
 from pipeline.media.download import is_url, name_of
 from pipeline.settings import Settings
 
 CONNECT_SECONDS = 10
 
 
-class Server:
+class RemoteClient:
     def __init__(self, settings: Settings) -> None:
         if not settings.base_url or not is_url(settings.base_url):
             raise FrametalkError("--backend remote needs --base-url, such as http://127.0.0.1:8000/v1.")
@@ -43,17 +44,12 @@ class Server:
                 if not response.is_success:
                     await response.aread()
                 self._check(response)
-                pending = b""
-                async for received in response.aiter_bytes():
-                    # As bytes: an answer may hold U+2028, which ends a line of text.
-                    *lines, pending = (pending + received).split(b"\n")
-                    for line in lines:
-                        field, _, data = line.strip().partition(b":")
-                        if field in (b"data", b"error") and data.strip() != b"[DONE]":
-                            chunk = json.loads(data)
-                            if field == b"error" or chunk.get("error"):
-                                raise self.failure(f"failed: {_message(data.decode())}")
-                            yield chunk
+                async for event in _event_source(response).aiter_sse():
+                    if event.data.strip() not in ("", "[DONE]"):
+                        chunk = event.json()
+                        if event.event == "error" or chunk.get("error"):
+                            raise self.failure(f"failed: {_message(event.data)}")
+                        yield chunk
 
     def failure(self, what: str) -> UpstreamError:
         return UpstreamError(f"The server at {self.url} {what}.")
@@ -76,7 +72,7 @@ class Server:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL) as error:
-            raise self.failure(f"cannot be reached ({gist(error)})") from error
+            raise self.failure(f"cannot be reached ({error_summary(error)})") from error
         except httpx.LocalProtocolError as error:  # its own message would quote the key
             raise FrametalkError("--remote-key has a character that no header can hold.") from error
         except httpx.TimeoutException as error:
@@ -85,6 +81,18 @@ class Server:
             raise self.failure("broke off its answer") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise self.failure("does not answer as OpenAI's API does") from error
+
+
+def _event_source(response: httpx.Response) -> EventSource:
+    """Accept any content type, and the `error:` field of older llama.cpp servers, which SSE would ignore."""
+
+    async def body() -> AsyncIterator[bytes]:
+        last_byte = b"\n"
+        async for received in response.aiter_bytes():
+            yield (last_byte + received).replace(b"\nerror:", b"\nevent: error\ndata:")[1:]
+            last_byte = received[-1:]
+
+    return EventSource(httpx.Response(200, headers={"Content-Type": "text/event-stream"}, content=body()))
 
 
 def _message(body: str) -> str:

@@ -1,43 +1,37 @@
 """The forked process. Its parent's locks may be held for ever, so it opens no file and starts no thread."""
 
 import threading
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
 
-from pipeline.answerers.engine import ending
-from pipeline.conversation import Message
-from pipeline.engine.answer import Answer
-from pipeline.engine.detokenizer import speller
-from pipeline.engine.encoder_cache import CachedFeatures
+from pipeline.answerers.base import AnswerRequest
+from pipeline.answerers.generation import final_events, start_answer
+from pipeline.engine.encoder_cache import CachingEmbedder
 from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
-from pipeline.engine.prompt import Prompt, Visual
-from pipeline.errors import FrametalkError, UpstreamError, gist
+from pipeline.engine.prompt import Prompt, VisualSpan
+from pipeline.errors import FrametalkError, UpstreamError, error_summary
 from pipeline.events import Done, Event
 from pipeline.families.base import unread
-from pipeline.models.loaders.zerogpu import WaitingModel
+from pipeline.models.loaders.zerogpu import HostModel
 from pipeline.models.model import Model
-from pipeline.settings import AnswerSettings
 
 
 @dataclass(frozen=True)
-class Errand:
-    """It is pickled on its way in. Each of the prompt's units is in one of the two, by `Visual.key`."""
+class GpuRequest:
+    """It is pickled on its way in. Each of the prompt's units is in one of the two, by `VisualSpan.key`."""
 
-    messages: Sequence[Message]
-    embeddings: dict[str, np.ndarray]
-    pixels: dict[str, np.ndarray]
-    settings: AnswerSettings
+    request: AnswerRequest
     max_tokens: int
-    started: float
-    begun: Sequence[int]
+    embeddings: dict[str, np.ndarray] = field(default_factory=dict)
+    pixels: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedUnit:
     """For the parent to keep on disk."""
 
     key: str
@@ -45,13 +39,13 @@ class Encoded:
 
 
 # An error is a reply too: `spaces` passes on only the name of one that is raised.
-Reply = Event | Encoded | FrametalkError
+Reply = Event | EncodedUnit | FrametalkError
 
 
-class Fork:
+class GpuWorker:
     """`spaces` may use one fork for many errands. Its engine then still has the last prompt's blocks."""
 
-    def __init__(self, waiting: WaitingModel) -> None:
+    def __init__(self, waiting: HostModel) -> None:
         self._waiting = waiting
 
     @cached_property
@@ -59,29 +53,29 @@ class Fork:
         model = self._waiting.place()
         return model, Engine(model.decoder)
 
-    def run(self, errand: Errand) -> Generator[list[Reply], None, None]:
+    def run(self, gpu_request: GpuRequest) -> Generator[list[Reply], None, None]:
         """Each step's replies, even if there are none: it can be stopped only where it yields."""
         try:
-            yield from self._steps(errand)
+            yield from self._steps(gpu_request)
         except FrametalkError as error:
             yield [error]
         except Exception as error:
-            yield [UpstreamError(f"The model could not answer: {gist(error)}.")]
+            yield [UpstreamError(f"The model could not answer: {error_summary(error)}.")]
 
-    def _steps(self, errand: Errand) -> Generator[list[Reply], None, None]:
+    def _steps(self, gpu_request: GpuRequest) -> Generator[list[Reply], None, None]:
         (model, engine), replies = self._placed, list[Reply]()
-        answer = Answer(
-            errand.settings,
-            max_tokens=errand.max_tokens,
-            spell=speller(model.family.tokenizer.backend),
-            end_tokens=model.family.end_tokens,
-            emit=replies.append,
-            stop=threading.Event(),
-            started=errand.started,
-            begun=errand.begun,
+        request = gpu_request.request
+        answer = start_answer(
+            request, model.family, gpu_request.max_tokens, replies.append, threading.Event()
         )
-        prompt = _with_pixels(model.family.layout(errand.messages, unread), errand.pixels)
-        engine.submit(Job(prompt, CachedFeatures(model, _Carried(errand.embeddings, replies.append)), answer))
+        prompt = _with_pixels(model.family.layout(request.messages, unread), gpu_request.pixels)
+        engine.submit(
+            Job(
+                prompt,
+                CachingEmbedder(model, _RequestEncoderCache(gpu_request.embeddings, replies.append)),
+                answer,
+            )
+        )
         try:
             while not answer.finished.is_set():
                 engine.step()
@@ -92,26 +86,26 @@ class Fork:
             answer.cancel()
             engine.step()  # gives its blocks back
         assert done
-        for event in ending(answer, done, errand.settings):
+        for event in final_events(answer, done, request.settings):
             yield [event]
 
 
 @dataclass(frozen=True)
-class _Carried:
+class _RequestEncoderCache:
     known: dict[str, np.ndarray]
-    send: Callable[[Encoded], None]
+    send: Callable[[EncodedUnit], None]
 
-    def get(self, visual: Visual) -> np.ndarray | None:
+    def get(self, visual: VisualSpan) -> np.ndarray | None:
         return self.known.get(visual.key)
 
-    def put(self, visual: Visual, embeddings: np.ndarray) -> None:
+    def put(self, visual: VisualSpan, embeddings: np.ndarray) -> None:
         self.known[visual.key] = embeddings
-        self.send(Encoded(visual.key, embeddings))
+        self.send(EncodedUnit(visual.key, embeddings))
 
 
 def _with_pixels(prompt: Prompt, pixels: dict[str, np.ndarray]) -> Prompt:
     segments = [
-        replace(each, pixels=partial(pixels.__getitem__, each.key)) if isinstance(each, Visual) else each
+        replace(each, pixels=partial(pixels.__getitem__, each.key)) if isinstance(each, VisualSpan) else each
         for each in prompt.segments
     ]
     return replace(prompt, segments=segments)

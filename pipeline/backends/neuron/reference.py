@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from pipeline.backends.neuron.manifest import GraphSpec
-from pipeline.backends.neuron.steps import Host
+from pipeline.backends.neuron.steps import HostTensors
 from pipeline.settings import Precision
 
 Tensors = dict[str, torch.Tensor]
@@ -22,7 +22,7 @@ def trial_pixels(spec: GraphSpec, edge: int, dtype: torch.dtype) -> Tensors:
 
 
 def trial_step(
-    spec: GraphSpec, tokens: Sequence[int], host: Host, decoder: torch.nn.Module, no_past: torch.Tensor
+    spec: GraphSpec, tokens: Sequence[int], host: HostTensors, decoder: torch.nn.Module, no_past: torch.Tensor
 ) -> Tensors:
     """The tokens' keys and values as the past, and the same tokens once more as the new ones."""
     first, ids = GraphSpec("prefill", len(tokens), 1), torch.tensor(tokens)
@@ -30,7 +30,7 @@ def trial_step(
     return {"tokens": ids.repeat(spec.batch)[: spec.batch], "past": past}
 
 
-def trial_inputs(spec: GraphSpec, trial: Tensors, host: Host) -> Tensors:
+def trial_inputs(spec: GraphSpec, trial: Tensors, host: HostTensors) -> Tensors:
     if spec.kind == "vision":
         return {"pixels": trial["pixels"]}
     positions = trial["past"].shape[3] + torch.arange(spec.batch)

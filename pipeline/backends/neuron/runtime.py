@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from pipeline.backends.neuron.manifest import GraphSpec, Port, Signature
-from pipeline.backends.neuron.steps import Host
-from pipeline.engine.contracts import Row
+from pipeline.backends.neuron.steps import HostTensors
+from pipeline.engine.contracts import DecoderRow
 
 BLOCK_SIZE = 32
 
@@ -51,7 +51,9 @@ class CompiledDecoder:
 
     block_size = BLOCK_SIZE
 
-    def __init__(self, graphs: Mapping[GraphSpec, Graph], host: Host, kv_bytes: int, min_tokens: int) -> None:
+    def __init__(
+        self, graphs: Mapping[GraphSpec, Graph], host: HostTensors, kv_bytes: int, min_tokens: int
+    ) -> None:
         self._graphs, self._host = graphs, host
         self.chunk_tokens = max(spec.batch for spec in graphs)
         layers, _, heads, _, width = next(iter(graphs.values())).signature.inputs["past"].shape
@@ -63,10 +65,10 @@ class CompiledDecoder:
     def embed(self, token_ids: Sequence[int]) -> np.ndarray:
         return self._host.embeddings[list(token_ids)].float().numpy()
 
-    def step(self, rows: Sequence[Row]) -> np.ndarray:
+    def step(self, rows: Sequence[DecoderRow]) -> np.ndarray:
         return np.stack([self._read(row) for row in rows])
 
-    def _read(self, row: Row) -> np.ndarray:
+    def _read(self, row: DecoderRow) -> np.ndarray:
         pool = self._pool.flatten(0, 1)
         slots = (torch.tensor(row.blocks)[:, None] * BLOCK_SIZE + torch.arange(BLOCK_SIZE)).flatten()
         for start in range(0, len(row.embeddings), self.chunk_tokens):

@@ -21,7 +21,7 @@ class StepInputs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Host:
+class HostTensors:
     embeddings: torch.Tensor  # [vocabulary, width]
     positions: torch.Tensor  # [context, numbers]
     windows: Sequence[int]

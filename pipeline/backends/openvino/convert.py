@@ -20,7 +20,7 @@ from pipeline.backends.openvino import DECODER, EMBEDDINGS, FRAME_VISION, HEAD, 
 from pipeline.backends.openvino.integer import use_integers
 from pipeline.backends.openvino.stateful import stateful_decoder
 from pipeline.backends.openvino.torch_vision import outside_decoder, save_without_decoder
-from pipeline.events import Progress, Report
+from pipeline.events import Progress, ProgressCallback
 from pipeline.families import Family
 from pipeline.families.parts import ModelParts, Patchwise, Tower
 
@@ -33,21 +33,21 @@ STAGE = "Converting the model (first start only)"
 
 @torch.no_grad()
 def convert(
-    model: Any, family: type[Family], context: int, folder: Path, quantize: str, report: Report
+    model: Any, family: type[Family], context: int, folder: Path, quantize: str, on_progress: ProgressCallback
 ) -> None:
     """Only the decoder's layers, which are nearly all of a large model, stay in 16 bits or get int4."""
     for weight in outside_decoder(model).values():
         weight.data = weight.data.float()
     parts, rest = family.parts(model), "none" if quantize == "none" else "int8"
     with warnings.catch_warnings(action="ignore"):
-        report(Progress(STAGE, 1, 3))
+        on_progress(Progress(STAGE, 1, 3))
         if towers := _towers(parts, rest):
             for name in list(towers):
                 _save(towers.pop(name), folder / name)
         else:
             save_without_decoder(model, folder)
 
-        report(Progress(STAGE, 2, 3))
+        on_progress(Progress(STAGE, 2, 3))
         # A plain table, mapped into memory: only the rows that are used are ever read. Gemma's scales them.
         rows = torch.arange(parts.embeddings.num_embeddings)
         np.save(folder / EMBEDDINGS, copy.deepcopy(parts.embeddings).float()(rows).numpy())
@@ -55,7 +55,7 @@ def convert(
         _save(_compress(_trace(head, (torch.zeros(2, width),), [[-1, width]]), rest), folder / HEAD)
         del head
 
-        report(Progress(STAGE, 3, 3))
+        on_progress(Progress(STAGE, 3, 3))
         _save(_compress(stateful_decoder(parts), quantize), folder / DECODER)
     (folder / TABLES).write_bytes(safetensors.numpy.save(dict(parts.tables)))
     patch, token = (parts.patchwise.patch_size, parts.patchwise.token_edge) if parts.patchwise else (0, 0)

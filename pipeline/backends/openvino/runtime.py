@@ -14,7 +14,7 @@ import openvino.opset13 as ops
 from openvino._offline_transformations import paged_attention_transformation
 
 from pipeline.backends.openvino import DECODER, EMBEDDINGS, HEAD, Sizes
-from pipeline.engine.contracts import Row
+from pipeline.engine.contracts import DecoderRow
 from pipeline.errors import FrametalkError
 from pipeline.runtime.cores import cores
 
@@ -156,14 +156,14 @@ class OpenVINODecoder:
         """
         for count in (1, self.block_size):
             positions = np.tile(np.arange(count), (self._sizes.axes, 1))
-            self.step([Row(self.embed([0] * count), positions, blocks=[0], past=0)])
+            self.step([DecoderRow(self.embed([0] * count), positions, blocks=[0], past=0)])
         for file in self._files:
             file.release()
 
     def embed(self, token_ids: Sequence[int]) -> np.ndarray:
         return np.pad(self._embeddings[list(token_ids)], [(0, 0), (0, self._sizes.extra_width)])
 
-    def step(self, rows: Sequence[Row]) -> np.ndarray:
+    def step(self, rows: Sequence[DecoderRow]) -> np.ndarray:
         ends = np.cumsum([len(row.embeddings) for row in rows])
         lengths = [row.past + len(row.embeddings) for row in rows]
         tables = [

@@ -10,8 +10,8 @@ from openvino._offline_transformations import apply_make_stateful_transformation
 from openvino.frontend.pytorch import patch_model
 from transformers import DynamicCache
 
+from pipeline.backends.torch.layers import kv_shape
 from pipeline.families.parts import ModelParts
-from pipeline.models.weights import kv_shape
 
 
 class _ExplicitCache(torch.nn.Module):

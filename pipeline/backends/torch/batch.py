@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pipeline.engine.contracts import Row
+from pipeline.engine.contracts import DecoderRow
 
 BLOCK_SIZE = 32
 
@@ -17,7 +17,7 @@ class Shape(NamedTuple):
     blocks: int  # a row
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Shape":
+    def of(cls, rows: Sequence[DecoderRow]) -> "Shape":
         longest = max(row.past + len(row.embeddings) for row in rows)
         return cls(len(rows), max(len(row.embeddings) for row in rows), -(-longest // BLOCK_SIZE))
 
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     lengths: torch.Tensor  # [rows, 1], the new tokens included
 
     @classmethod
-    def of(cls, rows: Sequence[Row], shape: Shape, spare_block: int) -> "Batch":
+    def of(cls, rows: Sequence[DecoderRow], shape: Shape, spare_block: int) -> "Batch":
         """On the host. A row of padding is one token in the spare block, which no sequence owns."""
         embeddings = np.zeros((shape.rows, shape.tokens, rows[0].embeddings.shape[1]), np.float32)
         positions = np.zeros((len(rows[0].positions), shape.rows, shape.tokens), np.int64)

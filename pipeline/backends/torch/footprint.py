@@ -10,7 +10,7 @@ from pipeline.errors import FrametalkError
 
 PRECISIONS = ("none", "int8", "int4")  # the best first
 WORKSPACE_BYTES = 10**9  # one step's activations, and the allocator's slack
-USUAL_CONTEXT = 8192  # a longer one is no reason to quantize: it gets the memory that is left
+DEFAULT_CONTEXT = 8192  # a longer one is no reason to quantize: it gets the memory that is left
 SMALLER_CONTEXTS = (4096, 2048, 1024)
 
 
@@ -54,7 +54,7 @@ class Footprint:
         """Converting for OpenVINO starts from the whole model."""
         needed, room = self.weight_bytes("none", dtype), devices.free_bytes(cpu)
         if needed > room:
-            advice = self._advice(PRECISIONS, torch.float32, USUAL_CONTEXT, room, "--backend torch ")
+            advice = self._advice(PRECISIONS, torch.float32, DEFAULT_CONTEXT, room, "--backend torch ")
             raise FrametalkError(
                 f"Cannot convert {name}: that needs at least {needed / 1e9:.1f} GB of memory, and "
                 f"{room / 1e9:.1f} GB are free; {advice}."

@@ -9,12 +9,12 @@ import torch
 
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.batch import Batch, Shape
-from pipeline.errors import gist
+from pipeline.errors import error_summary
 
 log = logging.getLogger(__name__)
 
-MOST_TOKENS = 64  # in a captured step: every decode step, and the prefill of a usual follow-up
-FEWEST_BLOCKS = 16
+MAX_CAPTURED_TOKENS = 64  # in a captured step: every decode step, and the prefill of a usual follow-up
+MIN_BLOCKS = 16
 
 Step = Callable[[], torch.Tensor]
 # Runs a step, and returns a function that repeats its kernels on the same memory, without its Python.
@@ -39,7 +39,9 @@ class CapturedSteps:
     def padded(self, shape: Shape) -> Shape:
         """Rounded up to one of a few shapes, if it is to be captured."""
         rows, tokens, blocks = (1 << (size - 1).bit_length() for size in shape)
-        rounded = Shape(rows, 1 if tokens == 1 else max(tokens, MOST_TOKENS // 2), max(blocks, FEWEST_BLOCKS))
+        rounded = Shape(
+            rows, 1 if tokens == 1 else max(tokens, MAX_CAPTURED_TOKENS // 2), max(blocks, MIN_BLOCKS)
+        )
         return rounded if self._captures(rounded) else shape
 
     def run(self, batch: Batch, shape: Shape) -> torch.Tensor:
@@ -54,7 +56,7 @@ class CapturedSteps:
         return replay()
 
     def _captures(self, shape: Shape) -> bool:
-        return self.enabled and shape.rows * shape.tokens <= MOST_TOKENS
+        return self.enabled and shape.rows * shape.tokens <= MAX_CAPTURED_TOKENS
 
     def _capture(self, inputs: Batch, shape: Shape) -> None:
         assert self._record
@@ -63,7 +65,9 @@ class CapturedSteps:
         except Exception as error:
             if devices.is_out_of_memory(error):
                 raise
-            log.warning("A CUDA graph could not be captured, so answers will be slower: %s.", gist(error))
+            log.warning(
+                "A CUDA graph could not be captured, so answers will be slower: %s.", error_summary(error)
+            )
             self._record = None
             self._graphs.clear()
 

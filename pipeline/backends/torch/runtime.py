@@ -10,11 +10,17 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.attention import ATTENTION, PagedCache
 from pipeline.backends.torch.batch import BLOCK_SIZE, Batch, Shape
-from pipeline.backends.torch.footprint import USUAL_CONTEXT
-from pipeline.backends.torch.graphs import FEWEST_BLOCKS, MOST_TOKENS, CapturedSteps, Recorder
-from pipeline.engine.contracts import Row
+from pipeline.backends.torch.footprint import DEFAULT_CONTEXT
+from pipeline.backends.torch.graphs import (
+    MAX_CAPTURED_TOKENS,
+    MIN_BLOCKS,
+    CapturedSteps,
+    CudaRecorder,
+    Recorder,
+)
+from pipeline.backends.torch.layers import kv_shape, quantize_rows_alone
+from pipeline.engine.contracts import DecoderRow
 from pipeline.families.parts import ModelParts, Tower
-from pipeline.models.weights import kv_shape, quantize_rows_alone
 
 ADVICE = "ask with fewer files, or start with fewer --frames, a smaller --context or a smaller --gpu-share"
 # Not cuDNN's, which builds a plan for each new shape.
@@ -72,11 +78,11 @@ class TorchDecoder:
 
     def _warm_up(self, axes: int) -> None:
         """Capture one chat's shapes now, so that its first questions do not wait for that."""
-        row = Row(self.embed([0]), np.zeros((axes, 1), np.int64), blocks=[self.num_blocks], past=0)
+        row = DecoderRow(self.embed([0]), np.zeros((axes, 1), np.int64), blocks=[self.num_blocks], past=0)
         self.step([row])
-        blocks = FEWEST_BLOCKS
-        while self.uses_graphs and blocks <= min(self.num_blocks, USUAL_CONTEXT // BLOCK_SIZE):
-            for tokens in (1, MOST_TOKENS // 2, MOST_TOKENS):
+        blocks = MIN_BLOCKS
+        while self.uses_graphs and blocks <= min(self.num_blocks, DEFAULT_CONTEXT // BLOCK_SIZE):
+            for tokens in (1, MAX_CAPTURED_TOKENS // 2, MAX_CAPTURED_TOKENS):
                 self._run([row], Shape(1, tokens, blocks))
             blocks *= 2
 
@@ -85,11 +91,11 @@ class TorchDecoder:
         embeddings = self._embeddings(torch.tensor(token_ids)).float().numpy()
         return np.pad(embeddings, [(0, 0), (0, self._extra_width)])
 
-    def step(self, rows: Sequence[Row]) -> np.ndarray:
+    def step(self, rows: Sequence[DecoderRow]) -> np.ndarray:
         return self._run(rows, self._steps.padded(Shape.of(rows)))
 
     @torch.no_grad()
-    def _run(self, rows: Sequence[Row], shape: Shape) -> np.ndarray:
+    def _run(self, rows: Sequence[DecoderRow], shape: Shape) -> np.ndarray:
         with devices.advising(self._device, ADVICE):
             logits = self._steps.run(Batch.of(rows, shape, spare_block=self.num_blocks), shape)
             return logits[: len(rows)].to("cpu", copy=True).numpy()
@@ -114,3 +120,9 @@ class TorchDecoder:
         self._pool.movedim(2, 0)[list(blocks)] = (
             torch.tensor(saved["kv"]).view(self._pool.dtype).to(self._device)
         )
+
+
+def start_backend(parts: ModelParts, device: torch.device, tokens: int) -> tuple[TorchVision, TorchDecoder]:
+    with devices.advising(device, ADVICE):
+        record = CudaRecorder(device) if device.type == "cuda" else None
+        return TorchVision(parts.vision, device), TorchDecoder(parts, device, tokens, record)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import transformers
 
-from pipeline.events import Report
+from pipeline.events import ProgressCallback
 from pipeline.models.assembly import merging
 from pipeline.models.assembly.original import Original, is_original
 from pipeline.models.assembly.tensors import Tensors, bare, save, stored_tensors
@@ -40,14 +40,18 @@ class Assembled(Checkpoint):
     def model_config(self) -> Any:
         return self.original.config if self.original else self.described_by.model_config()
 
-    def fetch(self, report: Report) -> Path:
+    def fetch(self, on_progress: ProgressCallback) -> Path:
         label = {"name": self.name, "revision": self.revision, "quantize": "none", "backend": "assembled"}
-        entry = self.weights.use_labelled(label, ASSEMBLY_VERSION, lambda to: self._build(to, report), report)
+        entry = self.weights.use_labelled(
+            label, ASSEMBLY_VERSION, lambda to: self._build(to, on_progress), on_progress
+        )
         return self.in_use.enter_context(entry)
 
-    def _build(self, folder: Path, report: Report) -> None:
+    def _build(self, folder: Path, on_progress: ProgressCallback) -> None:
         sources = {
-            each: each.fetch_in_any_format(report) for each in (self.base, self.delta, self.adapter) if each
+            each: each.fetch_in_any_format(on_progress)
+            for each in (self.base, self.delta, self.adapter)
+            if each
         }
         tensors = _tensors(self.base, sources[self.base])
         if self.delta:
@@ -64,12 +68,12 @@ class Assembled(Checkpoint):
                 ):
                     (folder / path.name).write_bytes(path.read_bytes())
         if self.original:
-            tensors = self.original.tensors(tensors, report)
+            tensors = self.original.tensors(tensors, on_progress)
             self.original.processor(folder).save_pretrained(folder)
             self.original.config.save_pretrained(folder)
         else:
             self._check_additions(tensors, stored_tensors(sources[self.base]))
-        save(tensors, folder, report)
+        save(tensors, folder, on_progress)
 
     def _check_additions(self, tensors: Tensors, base: Tensors) -> None:
         """transformers would skip a weight that it has no place for, and run without it."""

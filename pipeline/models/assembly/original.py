@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from pipeline.errors import FrametalkError
-from pipeline.events import Report
+from pipeline.events import ProgressCallback
 from pipeline.models.assembly.tensors import Tensors, bare, stored_tensors
 from pipeline.models.checkpoint import Checkpoint, find_checkpoint
 
@@ -46,12 +46,12 @@ class Original:
         self.tower = _find_tower(str(raw["mm_vision_tower"]), described_by)
         self.config = self._config()
 
-    def tensors(self, stored: Tensors, report: Report) -> Tensors:
+    def tensors(self, stored: Tensors, on_progress: ProgressCallback) -> Tensors:
         """Exactly those that the model has, under its names. An untrained tower is often not saved."""
         found = {bare(name): read for name, read in stored.items() if not name.endswith(DERIVED)}
         tower = {name.removeprefix(TOWER): found.pop(name) for name in list(found) if name.startswith(TOWER)}
         if not tower:
-            whole = stored_tensors(self.tower.fetch_in_any_format(report))
+            whole = stored_tensors(self.tower.fetch_in_any_format(on_progress))
             tower = {
                 bare(name): read for name, read in whole.items() if not re.match("text_|visual_|logit_", name)
             }

@@ -10,8 +10,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from pipeline.events import Progress, Report
-from pipeline.models.checkpoint import PICKLED_FILES, TRAINED_BESIDE_LORA
+from pipeline.events import Progress, ProgressCallback
+from pipeline.models.files import PICKLED_FILES, TRAINED_BESIDE_LORA
 
 Tensors = dict[str, Callable[[], torch.Tensor]]
 
@@ -40,11 +40,13 @@ def bare(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
-def save(tensors: Mapping[str, Callable[[], torch.Tensor]], folder: Path, report: Report) -> None:
+def save(
+    tensors: Mapping[str, Callable[[], torch.Tensor]], folder: Path, on_progress: ProgressCallback
+) -> None:
     files: dict[str, str] = {}
     shard: dict[str, torch.Tensor] = {}
     for number, (name, read) in enumerate(tensors.items(), 1):
-        report(Progress("Assembling the checkpoint (first start only)", number, len(tensors)))
+        on_progress(Progress("Assembling the checkpoint (first start only)", number, len(tensors)))
         shard[name] = read().contiguous()
         if number == len(tensors) or sum(tensor.nbytes for tensor in shard.values()) > SHARD_BYTES:
             file = f"model-{number:05}.safetensors"

@@ -8,11 +8,11 @@ from safetensors.torch import load_file
 from pipeline.backends.neuron.manifest import HOST, TABLES, GraphSpec, Manifest, is_compiled
 from pipeline.backends.neuron.reference import TOLERANCES, distance, trial_inputs
 from pipeline.backends.neuron.runtime import CompiledDecoder, CompiledVision, Graph
-from pipeline.backends.neuron.steps import Host
+from pipeline.backends.neuron.steps import HostTensors
 from pipeline.backends.neuron.tracer import SDK, Tracer, tracer_for
 from pipeline.conversation import ModelIdentity
-from pipeline.errors import FrametalkError, gist
-from pipeline.events import Progress, Report
+from pipeline.errors import FrametalkError, error_summary
+from pipeline.events import Progress, ProgressCallback
 from pipeline.families import family_for
 from pipeline.families.chat_template import read_template
 from pipeline.models.checkpoint import read_config
@@ -22,7 +22,7 @@ from pipeline.settings import Settings
 REHEARSAL = "This is a rehearsal: the graphs were traced with --target cpu, and run on the CPU."
 
 
-def load_compiled(settings: Settings, report: Report) -> Model:
+def load_compiled(settings: Settings, on_progress: ProgressCallback) -> Model:
     if not is_compiled(settings.model):
         raise FrametalkError(
             f"{settings.model} is not a compiled folder; make one with "
@@ -34,21 +34,20 @@ def load_compiled(settings: Settings, report: Report) -> Model:
     _check_settings(settings, folder, manifest)
     tracer = tracer_for(recipe.target)
     tracer.check_versions(folder, recipe.versions)
-    report(Progress("Loading the model"))
+    on_progress(Progress("Loading the model"))
     for name in dict.fromkeys([HOST, *manifest.checksums, *(name for spec in specs for name in spec.files)]):
         if not manifest.is_intact(folder, name):
             raise FrametalkError(
                 f"{folder / name} is missing or damaged; run the same `frametalk compile` again to finish it."
             )
 
-    host = Host(**load_file(folder / HOST), windows=manifest.windows)
+    host = HostTensors(**load_file(folder / HOST), windows=manifest.windows)
     graphs = {}
     for number, spec in enumerate(specs, 1):
-        report(Progress("Checking the graphs", number, len(specs), spec.name))
+        on_progress(Progress("Checking the graphs", number, len(specs), spec.name))
         graphs[spec] = _tried(folder, manifest, spec, tracer, host)
     family = family_for(read_config(folder, recipe.model), recipe.model)(
         folder,
-        settings.detail,
         read_template(settings.chat_template),
         safetensors.numpy.load_file(folder / TABLES),
         reduces_frames=False,
@@ -85,7 +84,7 @@ def _check_settings(settings: Settings, folder: Path, manifest: Manifest) -> Non
             )
 
 
-def _tried(folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, host: Host) -> Graph:
+def _tried(folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, host: HostTensors) -> Graph:
     path, trial = folder / spec.files[0], load_file(folder / spec.files[1])
     try:
         graph = Graph(spec, manifest.graphs[spec.name], tracer.load(path))
@@ -94,7 +93,7 @@ def _tried(folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, ho
         advice = "see that `neuron-ls` shows a chip that is free, and that the graphs fit on it"
         if manifest.recipe.target == "cpu":
             advice = f"it was traced with torch {manifest.recipe.versions['torch']}, so compile again"
-        raise FrametalkError(f"Cannot run {path} ({gist(error)}); {advice}.") from error
+        raise FrametalkError(f"Cannot run {path} ({error_summary(error)}); {advice}.") from error
 
     tolerance = TOLERANCES[manifest.recipe.precision]
     for name, got in zip(graph.signature.outputs, outputs, strict=True):

@@ -11,9 +11,9 @@ import torch
 from pipeline.backends.openvino import FRAME_VISION, TABLES, TORCH_VISION, VISION, Sizes, runtime
 from pipeline.conversation import ModelIdentity
 from pipeline.engine.contracts import VisionEncoder
-from pipeline.engine.incremental_encoder import CHANGED, ChangeEncoder
+from pipeline.engine.incremental_encoder import CHANGE_THRESHOLD, IncrementalEncoder
 from pipeline.errors import FrametalkError
-from pipeline.events import Progress, Report
+from pipeline.events import Progress, ProgressCallback
 from pipeline.families import Family, family_for
 from pipeline.families.chat_template import read_template
 from pipeline.models.checkpoint import Checkpoint, read_config
@@ -22,14 +22,16 @@ from pipeline.settings import Settings
 from pipeline.store.weights_cache import WeightsCache
 
 CONVERSION_VERSION = 3  # raise it when the converted files change
-USUAL_CONTEXT = 32768  # the most without --context; a CPU would take an hour to read more
-MOST_IN_FLOAT32 = 3 * 10**9  # weights; a larger model is converted from 16 bits
+DEFAULT_CONTEXT = 32768  # the most without --context; a CPU would take an hour to read more
+MAX_FLOAT32_WEIGHTS = 3 * 10**9  # weights; a larger model is converted from 16 bits
 ON_TORCH = "OpenVINO cannot convert this model's vision encoder, so that part runs on PyTorch."
 
 Encoders = tuple[VisionEncoder, VisionEncoder | None]  # the second is for frames, if they have their own
 
 
-def load_openvino(checkpoint: Checkpoint, settings: Settings, weights: WeightsCache, report: Report) -> Model:
+def load_openvino(
+    checkpoint: Checkpoint, settings: Settings, weights: WeightsCache, on_progress: ProgressCallback
+) -> Model:
     device = "CPU" if settings.device == "auto" else settings.device.upper()
     runtime.check_device(device)
     quantize = "int8" if settings.quantize == "auto" else settings.quantize
@@ -39,17 +41,17 @@ def load_openvino(checkpoint: Checkpoint, settings: Settings, weights: WeightsCa
     label = {name: value for name, value in asdict(identity).items() if name != "device"}
 
     def build(folder: Path) -> None:
-        _convert(checkpoint, folder, quantize, report)
+        _convert(checkpoint, folder, quantize, on_progress)
         gc.collect()  # the whole model is in reference cycles
 
-    with weights.use_labelled(label, CONVERSION_VERSION, build, report) as folder:
-        report(Progress("Loading the model"))
+    with weights.use_labelled(label, CONVERSION_VERSION, build, on_progress) as folder:
+        on_progress(Progress("Loading the model"))
         return _open(folder, identity, settings)
 
 
 def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
     sizes = Sizes.read(folder)
-    context = min(settings.context or USUAL_CONTEXT, sizes.context)
+    context = min(settings.context or DEFAULT_CONTEXT, sizes.context)
     family_class = family_for(read_config(folder, identity.name), identity.name)
     on_torch = (folder / TORCH_VISION).exists()
 
@@ -66,7 +68,7 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
     with ThreadPoolExecutor(1) as thread:
         started = thread.submit(start)
         tables = safetensors.numpy.load_file(folder / TABLES)
-        family = family_class(folder, settings.detail, read_template(settings.chat_template), tables)
+        family = family_class(folder, read_template(settings.chat_template), tables)
         encoders, decoder = started.result()
     vision, frame_vision = encoders or _torch_encoders(folder, family_class)
     return Model(
@@ -75,8 +77,8 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
         vision,
         decoder,
         context,
-        ChangeEncoder(vision) if isinstance(vision, runtime.PatchwiseVision) else None,
-        numerics=f"conversion {CONVERSION_VERSION}, {decoder.layout}, changes over {CHANGED}",
+        IncrementalEncoder(vision) if isinstance(vision, runtime.PatchwiseVision) else None,
+        numerics=f"conversion {CONVERSION_VERSION}, {decoder.layout}, changes over {CHANGE_THRESHOLD}",
         frame_vision=frame_vision,
         notices=(ON_TORCH,) * on_torch,
     )
@@ -101,24 +103,24 @@ def _torch_encoders(folder: Path, family: type[Family]) -> Encoders:
     ) if parts.frame_vision else None
 
 
-def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, report: Report) -> None:
+def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, on_progress: ProgressCallback) -> None:
     """Write all that later starts need, so that they can do without the checkpoint."""
     # NNCF and transformers' models take seconds to import.
     from pipeline.backends.openvino.convert import convert
-    from pipeline.models.weights import Blueprint, save_description
+    from pipeline.models.weights import WeightLoader, save_description
 
     family = family_for(checkpoint.config(), checkpoint.name)
-    blueprint, cpu = Blueprint(checkpoint), torch.device("cpu")
-    if blueprint.saved_as:
+    loader, cpu = WeightLoader(checkpoint), torch.device("cpu")
+    if loader.saved_as:
         raise FrametalkError(
-            f"Cannot convert {checkpoint.name}: it is saved as {blueprint.saved_as}; use --backend torch."
+            f"Cannot convert {checkpoint.name}: it is saved as {loader.saved_as}; use --backend torch."
         )
-    footprint, dtype = blueprint.footprint, torch.float32
-    if footprint.projections + footprint.other_weights > MOST_IN_FLOAT32:
-        dtype = torch.float16 if blueprint.config.dtype == torch.float16 else torch.bfloat16
+    footprint, dtype = loader.footprint, torch.float32
+    if footprint.projections + footprint.other_weights > MAX_FLOAT32_WEIGHTS:
+        dtype = torch.float16 if loader.config.dtype == torch.float16 else torch.bfloat16
     footprint.check_conversion(checkpoint.name, cpu, dtype)
-    source = checkpoint.fetch(report)
-    report(Progress("Reading the checkpoint"))
-    model = blueprint.load(source, cpu, "none", dtype)
+    source = checkpoint.fetch(on_progress)
+    on_progress(Progress("Reading the checkpoint"))
+    model = loader.load(source, cpu, "none", dtype)
     save_description(model, source, folder)
-    convert(model, family, blueprint.context, folder, quantize, report)
+    convert(model, family, loader.context, folder, quantize, on_progress)

@@ -6,36 +6,36 @@ from dataclasses import dataclass
 import torch
 
 from pipeline.backends.torch import devices
-from pipeline.backends.torch.footprint import USUAL_CONTEXT
+from pipeline.backends.torch.footprint import DEFAULT_CONTEXT
 from pipeline.backends.torch.runtime import TorchDecoder, TorchVision
 from pipeline.conversation import ModelIdentity
 from pipeline.errors import FrametalkError
-from pipeline.events import Progress, Report
+from pipeline.events import Progress, ProgressCallback
 from pipeline.families import Family, family_for
 from pipeline.families.chat_template import read_template
 from pipeline.models.checkpoint import Checkpoint
 from pipeline.models.model import Model
-from pipeline.models.weights import Blueprint
+from pipeline.models.weights import WeightLoader
 from pipeline.settings import Settings
 
 
 @dataclass(frozen=True)
-class WaitingModel:
+class HostModel:
     identity: ModelIdentity
     family: Family
     context: int
     place: Callable[[], Model]  # only in the fork, and once
 
 
-def load_waiting(checkpoint: Checkpoint, settings: Settings, report: Report) -> WaitingModel:
+def load_host_model(checkpoint: Checkpoint, settings: Settings, on_progress: ProgressCallback) -> HostModel:
     """On the CPU, because the stand-in for CUDA in `spaces` works only on the thread that imported it."""
     family_class = family_for(checkpoint.config(), checkpoint.name)
-    blueprint = Blueprint(checkpoint)
-    if blueprint.saved_as or settings.quantize not in ("auto", "none"):
+    loader = WeightLoader(checkpoint)
+    if loader.saved_as or settings.quantize not in ("auto", "none"):
         raise FrametalkError(f"Cannot load {checkpoint.name}: ZeroGPU runs only unquantized weights.")
     device = devices.find(settings.device)
     dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
-    context = min(settings.context or USUAL_CONTEXT, blueprint.context)
+    context = min(settings.context or DEFAULT_CONTEXT, loader.context)
     identity = ModelIdentity(
         checkpoint.name,
         checkpoint.revision,
@@ -45,11 +45,11 @@ def load_waiting(checkpoint: Checkpoint, settings: Settings, report: Report) -> 
         "none",
     )
 
-    folder = checkpoint.fetch(report)
-    report(Progress("Loading the model"))
-    weights = blueprint.load(folder, torch.device("cpu"), "none", dtype)
+    folder = checkpoint.fetch(on_progress)
+    on_progress(Progress("Loading the model"))
+    weights = loader.load(folder, torch.device("cpu"), "none", dtype)
     template = read_template(settings.chat_template)
-    family = family_class(folder, settings.detail, template, family_class.parts(weights).tables)
+    family = family_class(folder, template, family_class.parts(weights).tables)
 
     def place() -> Model:
         parts = family_class.parts(weights.to(device))
@@ -59,4 +59,4 @@ def load_waiting(checkpoint: Checkpoint, settings: Settings, report: Report) -> 
         vision = TorchVision(parts.vision, device)
         return Model(identity, family, vision, decoder, context, frame_vision=frame_vision)
 
-    return WaitingModel(identity, family, context, place)
+    return HostModel(identity, family, context, place)

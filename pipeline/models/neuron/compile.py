@@ -16,16 +16,17 @@ from pipeline.backends.neuron import reference
 from pipeline.backends.neuron.manifest import HOST, MANIFEST, TABLES, GraphSpec, Manifest, Recipe, Signature
 from pipeline.backends.neuron.modules import DecoderModule, VisionModule
 from pipeline.backends.neuron.runtime import port_of
-from pipeline.backends.neuron.steps import Host
+from pipeline.backends.neuron.steps import HostTensors
 from pipeline.backends.neuron.tracer import Tracer
 from pipeline.backends.torch import devices
-from pipeline.backends.torch.footprint import USUAL_CONTEXT
-from pipeline.errors import FrametalkError, gist, writing
-from pipeline.events import Progress, Report
+from pipeline.backends.torch.footprint import DEFAULT_CONTEXT
+from pipeline.backends.torch.layers import kv_shape
+from pipeline.errors import FrametalkError, error_summary, writing
+from pipeline.events import Progress, ProgressCallback
 from pipeline.families import Family, family_for
 from pipeline.models.checkpoint import Checkpoint
 from pipeline.models.neuron.estimate import Estimate
-from pipeline.models.weights import Blueprint, kv_shape, save_description
+from pipeline.models.weights import WeightLoader, save_description
 from pipeline.settings import CompileSettings, Settings
 
 FAMILIES = {"smolvlm", "idefics3", "llava", "llava_onevision", "blip-2"}
@@ -41,16 +42,16 @@ def compile_checkpoint(
     options: CompileSettings,
     tracer: Tracer,
     folder: Path,
-    report: Report,
+    on_progress: ProgressCallback,
     notify: Callable[[str], None],
 ) -> None:
     family = _family(checkpoint)
-    blueprint = Blueprint(checkpoint)
-    if blueprint.saved_as:
+    loader = WeightLoader(checkpoint)
+    if loader.saved_as:
         raise FrametalkError(
-            f"Cannot compile {checkpoint.name}: it is saved as {blueprint.saved_as}; use the original."
+            f"Cannot compile {checkpoint.name}: it is saved as {loader.saved_as}; use the original."
         )
-    longest = min(settings.context or USUAL_CONTEXT, blueprint.context)
+    longest = min(settings.context or DEFAULT_CONTEXT, loader.context)
     contexts = {max(longest // BUCKET_RATIO**step, CHUNK_TOKENS) for step in range(options.buckets)}
     recipe = Recipe(
         model=checkpoint.name,
@@ -69,26 +70,26 @@ def compile_checkpoint(
         missing = [spec for spec in specs if not manifest.is_intact(folder, *spec.files)]
         if not missing and manifest.is_intact(folder, *manifest.checksums):
             return
-        estimate = Estimate.of(blueprint, recipe)
+        estimate = Estimate.of(loader, recipe)
         room = shutil.disk_usage(folder).free + sum(path.stat().st_size for path in folder.iterdir())
         for line in (str(estimate), *estimate.warnings(devices.free_bytes(CPU), room)):
             notify(line)
         if len(missing) < len(specs):
             notify(f"Resuming: {len(specs) - len(missing)} of {len(specs)} graphs are done.")
 
-        source = checkpoint.fetch(report)
-        report(Progress("Reading the checkpoint"))
-        model = blueprint.load(source, CPU, "none", getattr(torch, recipe.precision))
+        source = checkpoint.fetch(on_progress)
+        on_progress(Progress("Reading the checkpoint"))
+        model = loader.load(source, CPU, "none", getattr(torch, recipe.precision))
         writer = _Writer(model, family, source, folder, manifest)
         for spec in missing:
-            report(Progress("Compiling", specs.index(spec) + 1, len(specs), spec.name))
+            on_progress(Progress("Compiling", specs.index(spec) + 1, len(specs), spec.name))
             writer.compile(spec, tracer)
 
 
 def _family(checkpoint: Checkpoint) -> type[Family]:
     config = checkpoint.config()
     model_type = config.get("model_type")
-    cause = Family.lacks(config) if model_type in FAMILIES else f"its model type is {model_type}"
+    cause = Family.unsupported_part(config) if model_type in FAMILIES else f"its model type is {model_type}"
     if cause:
         raise FrametalkError(
             f"Cannot compile {checkpoint.name}: {cause}; only SmolVLM, LLaVA-1.5, LLaVA-OneVision and BLIP-2 "
@@ -132,7 +133,7 @@ class _Writer:
             names = [Path(shutil.copy(path, folder)).name for path in Path(draft).iterdir() if path.is_file()]
         model.set_attn_implementation("eager")  # for the towers
         parts = family.parts(model)
-        tokenizer = family(folder, "exact").tokenizer
+        tokenizer = family(folder).tokenizer
         self._tokens = tokenizer.encode(reference.TEXT)[:CHUNK_TOKENS]
         assert parts.unit_edge
         self._edge = parts.unit_edge
@@ -140,7 +141,7 @@ class _Writer:
         self._vision = VisionModule(model, parts)
         embeddings = parts.embeddings(torch.arange(parts.embeddings.num_embeddings))  # Gemma's scales them
         self._decoder = DecoderModule(parts, recipe.contexts[-1], recipe.quantize == "int8")
-        self._host = Host(embeddings, self._decoder.position_table, self._decoder.windows)
+        self._host = HostTensors(embeddings, self._decoder.position_table, self._decoder.windows)
         layers, heads, width = kv_shape(parts.decoder.config)
         self._no_past = embeddings.new_zeros(layers, 2, heads, 0, width)
 
@@ -165,7 +166,7 @@ class _Writer:
             tracer.compile(module.eval(), tuple(inputs.values()), self._folder / graph_file)
         except RuntimeError as error:
             raise FrametalkError(
-                f"Cannot compile the graph {spec.name} ({gist(error)}); if memory or disk ran out, "
+                f"Cannot compile the graph {spec.name} ({error_summary(error)}); if memory or disk ran out, "
                 "make room and run the same command again, which keeps the finished graphs."
             ) from error
         self._manifest.graphs[spec.name] = Signature(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from pipeline.backends.neuron.manifest import GraphSpec, Recipe
-from pipeline.models.weights import Blueprint
+from pipeline.models.weights import WeightLoader
 
 CORES, CORE_BYTES = 2, 16 * 10**9  # of one Inferentia2
 SMALLEST_HOST_BYTES = 16 * 2**30  # an inf2.xlarge's
@@ -24,12 +24,12 @@ class Estimate:
     compiling: int
 
     @classmethod
-    def of(cls, blueprint: Blueprint, recipe: Recipe) -> "Estimate":
-        footprint, dtype = blueprint.footprint, getattr(torch, recipe.precision)
-        text = blueprint.config.get_text_config(decoder=True)
+    def of(cls, loader: WeightLoader, recipe: Recipe) -> "Estimate":
+        footprint, dtype = loader.footprint, getattr(torch, recipe.precision)
+        text = loader.config.get_text_config(decoder=True)
         table = text.vocab_size * text.hidden_size * dtype.itemsize  # the embeddings, or the head
         decoder = footprint.projection_bytes(recipe.quantize, dtype) + table
-        vision = footprint.other_weights * dtype.itemsize - table * (1 if blueprint.ties_head else 2)
+        vision = footprint.other_weights * dtype.itemsize - table * (1 if loader.ties_head else 2)
 
         def weights(spec: GraphSpec) -> int:
             return vision if spec.kind == "vision" else decoder  # each graph has a copy of its own

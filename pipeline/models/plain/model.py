@@ -7,14 +7,13 @@ from pipeline.conversation import ModelIdentity
 
 if TYPE_CHECKING:  # they import much of transformers
     from pipeline.models.plain.prompter import Prompter
-    from pipeline.models.plain.runner import Generator
+    from pipeline.models.plain.runner import GenerateRunner
 
 
 @dataclass(frozen=True)
 class PlainModel:
     identity: ModelIdentity
     prompter: "Prompter"
-    generator: "Generator"
+    runner: "GenerateRunner"
     context: int
-    end_tokens: frozenset[int]
     is_fallback: bool  # nobody asked for it: the family has no adapter

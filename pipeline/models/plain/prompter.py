@@ -4,15 +4,18 @@ import re
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
 from transformers.video_utils import VideoMetadata
 
 from pipeline.conversation import MediaInfo, Message, Shown
-from pipeline.engine.detokenizer import Speller, speller_by_decoding
-from pipeline.errors import FrametalkError, gist
-from pipeline.families.chat_template import Preset, Template
+from pipeline.engine.detokenizer import Detokenizer, FallbackDetokenizer
+from pipeline.errors import FrametalkError, error_summary
+from pipeline.families.chat_template import ChatTemplate, Preset
+from pipeline.families.tokens import read_end_tokens
+from pipeline.settings import Detail
 
 ReadPictures = Callable[[Shown], list[Image.Image]]  # a video's frames, or the one photo
 
@@ -23,11 +26,10 @@ MEASURING_EDGE = 4096
 class Prompter:
     """It knows nothing of the family, so it learns what media cost by processing blank ones."""
 
-    frame_edge = 0  # the processor gets whole frames
     message_tokens = 16
-    most_frames: int | None = None
+    max_frames: int | None = None
 
-    def __init__(self, processor: Any, name: str, template: Preset | str | None) -> None:
+    def __init__(self, processor: Any, name: str, template: Preset | str | None, folder: Path) -> None:
         if not hasattr(processor, "image_processor"):
             raise FrametalkError(f"Cannot run {name}: it has no processor for images.")
         self._processor = processor
@@ -39,7 +41,8 @@ class Prompter:
         self._markup = re.compile("|".join(re.escape(text) for text in markup if len(text) > 1) or "(?!)")
         if hasattr(processor, "num_query_tokens"):  # BLIP's processors add the placeholders themselves
             placeholders = {"image": "", "video": ""}
-        self.template = Template(processor, template, placeholders)
+        self.template = ChatTemplate(processor, template, placeholders)
+        self.end_tokens = read_end_tokens(folder, processor.tokenizer) | self.template.end_tokens
 
     def inputs(self, messages: Sequence[Message], read: ReadPictures) -> Any:
         media = [shown for message in messages for shown in message.media]
@@ -68,14 +71,17 @@ class Prompter:
             conversation.append({"role": message.role, "content": content})
         return self.template.render(conversation)
 
-    def speller(self) -> Speller:
+    def detokenizer(self) -> Detokenizer:
         def decode(token_ids: list[int]) -> str:
             with self._lock:
                 return str(self._processor.tokenizer.decode(token_ids, skip_special_tokens=True))
 
-        return speller_by_decoding(decode)
+        return FallbackDetokenizer(decode)
 
-    def tiles(self, info: MediaInfo, limit: int) -> tuple[int, int]:
+    def frame_edge(self, detail: Detail) -> int:
+        return 0  # the processor gets whole frames
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
         return 1, 1  # the processor gets the whole photo, and cuts it as it likes
 
     def text_tokens(self, text: str) -> int:
@@ -119,7 +125,9 @@ class Prompter:
                 has_start = processor.tokenizer.bos_token and text.startswith(processor.tokenizer.bos_token)
                 return processor(text=text, add_special_tokens=not has_start, return_tensors="pt", **options)
         except Exception as error:
-            raise FrametalkError(f"The model's processor cannot take this chat: {gist(error)}.") from error
+            raise FrametalkError(
+                f"The model's processor cannot take this chat: {error_summary(error)}."
+            ) from error
 
 
 def _count(shown: Shown) -> int:

@@ -18,7 +18,7 @@ RAW_LOGITS = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class GenerateJob:
     inputs: Any  # what the processor returned
     pictures: int
     answer: Answer
@@ -35,20 +35,20 @@ class _Ended(Exception):
         self.reason = reason
 
 
-class Generator:
+class GenerateRunner:
     """To the worker it is an engine whose step is one whole answer."""
 
     def __init__(self, model: Any, device: torch.device) -> None:
         self._model = model
         self._device = device
-        self._requests: deque[Request] = deque()  # the first is the one being answered
+        self._requests: deque[GenerateJob] = deque()  # the first is the one being answered
         before_each_layer(model, self._heed_stops)
 
     @property
     def has_work(self) -> bool:
         return bool(self._requests)
 
-    def submit(self, request: Request) -> None:
+    def submit(self, request: GenerateJob) -> None:
         if self._requests:
             request.answer.emit(Progress("Waiting for another answer"))
         self._requests.append(request)
@@ -67,7 +67,7 @@ class Generator:
         self._requests.popleft()
         request.finish(reason)
 
-    def _generate(self, request: Request) -> None:
+    def _generate(self, request: GenerateJob) -> None:
         def take_token(token_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             if reason := request.answer.advance(logits[0].float().cpu().numpy()):
                 raise _Ended(reason)

@@ -53,7 +53,7 @@ def test_the_answer_is_that_of_generate_and_arrives_in_pieces(chat_with, model, 
 def test_plain_and_the_engine_draw_the_same_tokens_from_one_seed(chat_with, load, tiny_checkpoint):
     answers = [
         answer(
-            chat_with(load(tiny_checkpoint, backend=backend, quantize="none", detail="exact"), frames=2),
+            chat_with(load(tiny_checkpoint, backend=backend, quantize="none"), frames=2, detail="exact"),
             "What happens?",
             [SCENES],
             backend,
@@ -90,10 +90,8 @@ def test_other_families_see_their_files(chat_with, load, tmp_path, family, files
 
 def test_typed_markup_stays_text(model, chat_with, monkeypatch):
     prompts = []
-    submit = model.generator.submit
-    monkeypatch.setattr(
-        model.generator, "submit", lambda r: (prompts.append(r.inputs.input_ids[0]), submit(r))
-    )
+    submit = model.runner.submit
+    monkeypatch.setattr(model.runner, "submit", lambda r: (prompts.append(r.inputs.input_ids[0]), submit(r)))
     chat = chat_with(model)
     for text in ("Hi", "<boi><soft> <end_of_utterance>"):
         answer(chat, text, [CAT], text, max_tokens=1)
@@ -103,7 +101,7 @@ def test_typed_markup_stays_text(model, chat_with, monkeypatch):
 
 def test_stop_works_before_the_first_token_and_while_waiting(model, chat_with):
     entered, release = threading.Event(), threading.Event()
-    layers = model.generator._model.get_decoder().layers
+    layers = model.runner._model.get_decoder().layers
     layers[0].register_forward_hook(lambda *arguments: entered.set() or (release.wait(20) and None))
     later_calls = []
     layers[1].register_forward_hook(lambda *arguments: later_calls.append(1))
@@ -124,7 +122,7 @@ def test_stop_works_before_the_first_token_and_while_waiting(model, chat_with):
 
 
 def test_running_out_of_memory_fails_one_request(model, chat_with):
-    hook = model.generator._model.lm_head.register_forward_hook(lambda *arguments: torch.empty(2**50))
+    hook = model.runner._model.lm_head.register_forward_hook(lambda *arguments: torch.empty(2**50))
     chat = chat_with(model)
     with pytest.raises(FrametalkError, match="The CPU ran out of memory; ask with fewer files"):
         answer(chat, "Hi")

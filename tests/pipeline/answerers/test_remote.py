@@ -83,6 +83,7 @@ def test_a_review_records_no_key(remote, tmp_path):
             "failed: No memory",
             "Half",
         ),
+        (lambda h: h.reply(200, event("Half") + b'error: {"message": "Full"}\n\n'), "failed: Full", "Half"),
         (lambda h: h.reply(200, b'data: {"choices": 5}\n\n'), "does not answer as OpenAI's API does", ""),
         (lambda h: time.sleep(3), "was silent for 2 s", ""),
     ],

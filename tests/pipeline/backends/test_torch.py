@@ -48,8 +48,8 @@ def test_real_weights_answer_about_a_photo_and_a_video(load, chat_with, quantize
 @pytest.mark.parametrize(("quantize", "kind"), [("int8", "Linear8bitLt"), ("int4", "Linear4bit")])
 def test_exactly_the_decoders_projections_are_quantized(quantize, kind):
     checkpoint = find_checkpoint(REAL_MODEL, None, with_code=False)
-    blueprint = weights.Blueprint(checkpoint)
-    model = blueprint.load(checkpoint.fetch(lambda progress: None), CPU, quantize)
+    loader = weights.WeightLoader(checkpoint)
+    model = loader.load(checkpoint.fetch(lambda progress: None), CPU, quantize)
     layers = weights.quantized_layers(model)
     assert len(layers) == 30 * 7
     assert all(
@@ -57,15 +57,15 @@ def test_exactly_the_decoders_projections_are_quantized(quantize, kind):
     )
     assert {type(layer).__name__ for layer in layers.values()} == {kind}
     assert {getattr(layer.weight, "quant_type", "nf4") for layer in layers.values()} == {"nf4"}
-    estimate = blueprint.footprint.weight_bytes(quantize, torch.float32)
+    estimate = loader.footprint.weight_bytes(quantize, torch.float32)
     assert estimate == pytest.approx(model.get_memory_footprint(), rel=0.02)
 
 
 def test_a_layer_that_is_quantized_by_mistake_is_noticed(tiny_checkpoint):
-    blueprint = weights.Blueprint(Checkpoint(str(tiny_checkpoint), "", is_local=True))
-    blueprint._unquantized = ["vision_model", "connector", "lm_head"]  # as patterns, the first two miss
+    loader = weights.WeightLoader(Checkpoint(str(tiny_checkpoint), "", is_local=True))
+    loader._unquantized = ["vision_model", "connector", "lm_head"]  # as patterns, the first two miss
     with pytest.raises(FrametalkError, match=r"exactly the decoder's projections.*model\.connector"):
-        blueprint.load(tiny_checkpoint, CPU, "int4")
+        loader.load(tiny_checkpoint, CPU, "int4")
 
 
 @pytest.mark.parametrize("quantize", ["int8", "int4"])

@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.engine.detokenizer import TextStream, speller, speller_by_decoding
+from pipeline.engine.detokenizer import FallbackDetokenizer, IncrementalDetokenizer, StopStringBuffer
 from tests.support.jobs import LETTERS
 
 
-def stream(tokenizer, tokens, stops=(), spell=speller):
-    text = TextStream(spell(tokenizer), stops)
+def stream(tokenizer, tokens, stops=(), detokenizer=IncrementalDetokenizer):
+    text = StopStringBuffer(detokenizer(tokenizer), stops)
     pieces = []
     for token in tokens:
         pieces.append(text.push(token))
@@ -36,11 +36,15 @@ def test_text_is_held_only_while_it_could_be_a_stop_string():
     assert stream(LETTERS, [2, 0, 1, 3], ["abc"]) == ["c", "", "", "abd", ""]
 
 
-@pytest.mark.parametrize("spell", [speller, lambda tokenizer: speller_by_decoding(tokenizer.decode)])
-def test_no_piece_has_half_a_character_wherever_the_answer_is_cut(family, spell):
+@pytest.mark.parametrize(
+    "detokenizer", [IncrementalDetokenizer, lambda tokenizer: FallbackDetokenizer(tokenizer.decode)]
+)
+def test_no_piece_has_half_a_character_wherever_the_answer_is_cut(family, detokenizer):
     text = "naïve 猫が寝ている 🐈‍⬛ ok"
     tokens = family.tokenizer.encode(text)
     assert any("\ufffd" in family.tokenizer.backend.decode([token]) for token in tokens)
     for cut in range(len(tokens) + 1):
-        assert text.startswith(shown := "".join(stream(family.tokenizer.backend, tokens[:cut], spell=spell)))
+        assert text.startswith(
+            shown := "".join(stream(family.tokenizer.backend, tokens[:cut], detokenizer=detokenizer))
+        )
     assert shown == text

@@ -4,7 +4,7 @@ import pytest
 
 from pipeline import Done, Text
 from pipeline.engine.engine import DECODE_STEPS_AFTER_LONG_WORK, Engine
-from tests.support.jobs import POISON, VOCABULARY, Features, RecordedJob, Shelf, next_token, run, span
+from tests.support.jobs import POISON, VOCABULARY, Embedder, KVStore, RecordedJob, next_token, run, span
 from tests.support.scripted import ScriptedDecoder
 
 
@@ -33,9 +33,9 @@ def random_prompt(rng, earlier, limit):
 @pytest.mark.parametrize("seed", range(200))
 def test_random_arrivals_cancellations_failures_and_evictions(seed):
     rng = random.Random(seed)
-    num_blocks, shelf = rng.randint(6, 24), Shelf() if seed % 2 else None
-    engine, _ = make_engine(num_blocks, rng.randint(1, 12), max_running=rng.randint(1, 5), shelf=shelf)
-    features, jobs, cancelled, poisoned = Features(), [], set(), set()
+    num_blocks, kv_store = rng.randint(6, 24), KVStore() if seed % 2 else None
+    engine, _ = make_engine(num_blocks, rng.randint(1, 12), max_running=rng.randint(1, 5), kv_store=kv_store)
+    embedder, jobs, cancelled, poisoned = Embedder(), [], set(), set()
 
     for _ in range(120):
         if rng.random() < 0.35:
@@ -43,7 +43,7 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
             segments = random_prompt(rng, jobs, num_blocks * 4 - max_tokens - 1)
             is_poisoned = max_tokens >= 4 and rng.random() < 0.1
             job = RecordedJob(
-                [*segments, *[[POISON]] * is_poisoned], max_tokens, features, ends=not is_poisoned
+                [*segments, *[[POISON]] * is_poisoned], max_tokens, embedder, ends=not is_poisoned
             )
             poisoned.update([job] * is_poisoned)
             jobs.append(job)
@@ -52,8 +52,8 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
         if victim and not victim.done:
             victim.answer.cancel()
             cancelled.add(victim)
-        if shelf and rng.random() < 0.05:
-            del shelf[rng.choice(list(shelf))]
+        if kv_store and rng.random() < 0.05:
+            del kv_store[rng.choice(list(kv_store))]
         engine.step()
         assert not victim or victim.done, "a cancellation takes effect within one step"
     run(engine)
@@ -68,7 +68,7 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
             assert job.done.token_ids == job.expected()[: len(job.answer.token_ids)]
         else:
             assert (job.answer.error, job.done.token_ids) == (None, job.expected())
-    assert len(features.encoded) == len(set(features.encoded))
+    assert len(embedder.encoded) == len(set(embedder.encoded))
     assert engine.pool.num_idle == num_blocks
 
 
@@ -114,10 +114,10 @@ def test_answers_are_decoded_together_and_go_on_during_a_long_prefill():
 
 def test_a_chunks_missing_frames_are_encoded_in_batches():
     engine, _ = make_engine(chunk_tokens=35)
-    features = Features(batch_size=4)
-    features.encode([span(1)])
-    run(engine, job := RecordedJob([span(number) for number in range(9)], features=features))
-    assert (features.batches[1:], job.done.token_ids) == ([4, 2, 2], job.expected())
+    embedder = Embedder(batch_size=4)
+    embedder.encode([span(1)])
+    run(engine, job := RecordedJob([span(number) for number in range(9)], embedder=embedder))
+    assert (embedder.batches[1:], job.done.token_ids) == ([4, 2, 2], job.expected())
 
 
 def test_a_short_question_overtakes_a_long_video():
@@ -131,21 +131,21 @@ def test_a_short_question_overtakes_a_long_video():
 
 def test_a_short_answer_is_not_held_up_by_somebody_elses_next_frame():
     engine, decoder = make_engine()
-    features = Features()
-    engine.submit(RecordedJob([span(number, 8) for number in range(10)], features=features))
+    embedder = Embedder()
+    engine.submit(RecordedJob([span(number, 8) for number in range(10)], embedder=embedder))
     engine.step()
     engine.submit(short := RecordedJob([[1, 2]], 8))
     while len(short.answer.token_ids) < 7:
         engine.step()
-    assert (len(features.encoded), decoder.steps) == (1, [[2], *[[1]] * 6])
+    assert (len(embedder.encoded), decoder.steps) == (1, [[2], *[[1]] * 6])
 
 
 def test_an_answer_keeps_flowing_between_somebody_elses_frames():
     engine, _ = make_engine()
-    features = Features()
+    embedder = Embedder()
     engine.submit(talking := RecordedJob([[1]], 100))
-    engine.submit(RecordedJob([span(0), span(1), span(2)], features=features))
-    while len(features.encoded) < 3:
+    engine.submit(RecordedJob([span(0), span(1), span(2)], embedder=embedder))
+    while len(embedder.encoded) < 3:
         engine.step()
     assert len(talking.answer.token_ids) >= 2 * DECODE_STEPS_AFTER_LONG_WORK
 
@@ -193,24 +193,24 @@ def test_a_request_larger_than_the_pool_fails_at_once_and_alone():
 
 
 def test_a_frame_that_cannot_be_encoded_fails_its_request_alone():
-    broken = Features()
+    broken = Embedder()
     broken.encode = lambda visual: 1 / 0
     engine, _ = make_engine()
-    run(engine, fine := RecordedJob([[1]]), failing := RecordedJob([span(0)], features=broken))
+    run(engine, fine := RecordedJob([[1]]), failing := RecordedJob([span(0)], embedder=broken))
     assert isinstance(failing.answer.error, ZeroDivisionError)
     assert fine.done.token_ids == fine.expected()
 
 
 def test_a_new_engine_takes_each_files_blocks_from_the_shelf_but_never_the_question():
-    shelf, prompt = Shelf(), [[1, 2], span(0, 11), [3], span(1, 10), [4, 5, 6, 7, 8]]
-    run(make_engine(shelf=shelf)[0], RecordedJob(prompt))
-    assert [(stretch.sha256, stretch.start, stretch.end) for stretch in shelf] == [
+    kv_store, prompt = KVStore(), [[1, 2], span(0, 11), [3], span(1, 10), [4, 5, 6, 7, 8]]
+    run(make_engine(kv_store=kv_store)[0], RecordedJob(prompt))
+    assert [(block_range.sha256, block_range.start, block_range.end) for block_range in kv_store] == [
         ("file 0", 0, 3),
         ("file 1", 3, 5),
     ]
-    run(make_engine(shelf=shelf)[0], again := RecordedJob([*prompt[:-1], [9]]))
+    run(make_engine(kv_store=kv_store)[0], again := RecordedJob([*prompt[:-1], [9]]))
     assert (again.done.token_ids, again.done.cached_tokens) == (again.expected(), 20)
-    assert [name for name, _ in again.features.encoded] == ["file 1"]  # for the last few positions
+    assert [name for name, _ in again.embedder.encoded] == ["file 1"]  # for the last few positions
 
-    run(make_engine(shelf=shelf)[0], other := RecordedJob([[1, 0], *prompt[1:]]))
+    run(make_engine(kv_store=kv_store)[0], other := RecordedJob([[1, 0], *prompt[1:]]))
     assert (other.done.token_ids, other.done.cached_tokens) == (other.expected(), 0)

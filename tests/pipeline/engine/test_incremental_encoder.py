@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
-from pipeline.engine.incremental_encoder import MOST_VIDEOS, ChangeEncoder
-from pipeline.engine.prompt import Visual
+from pipeline.engine.incremental_encoder import MAX_VIDEOS, IncrementalEncoder
+from pipeline.engine.prompt import VisualSpan
 from tests.support.events import answer
 from tests.support.files import CAT, write_video
 from tests.support.reference import Spy
@@ -44,7 +44,7 @@ def noise(seed=0, edge=EDGE):
 def video(frames, name="clip"):
     visuals = [None]
     for number, pixels in enumerate(frames, 1):
-        visual = Visual(name, str(number), 4, pixels.copy, name, number, len(frames))
+        visual = VisualSpan(name, str(number), 4, pixels.copy, name, number, len(frames))
         visuals.append(replace(visual, previous=visuals[-1], is_followed=number < len(frames)))
     return visuals[1:]
 
@@ -62,7 +62,7 @@ def test_with_every_patch_changed_it_is_the_whole_tower(tiny, tiny_checkpoint, e
     )
     with torch.no_grad():
         expected = parts.vision(torch.from_numpy(noise(1, edge))[None])[0].numpy()
-    encoder = ChangeEncoder(tiny.vision)
+    encoder = IncrementalEncoder(tiny.vision)
     *_, after_a_cut = map(encoder.encode, video([noise(0, edge), noise(1, edge)]))
     for found in (after_a_cut, tiny.vision.encode([noise(1, edge)])[0]):
         np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
@@ -76,25 +76,25 @@ def test_recomputing_patches_that_did_not_change_changes_nothing(tiny):
 
 def test_only_what_changed_is_recomputed_and_a_repeated_frame_costs_nothing(counting):
     moved = marked(noise(), 2, 5)
-    first, second, third = map(ChangeEncoder(counting).encode, video([noise(), moved, moved + 0.01]))
+    first, second, third = map(IncrementalEncoder(counting).encode, video([noise(), moved, moved + 0.01]))
     assert counting.changed == [list(range(SIDE**2)), [2 * SIDE + 5]]
     assert (first != second).any(1).tolist() == [False, True, False, False]
     np.testing.assert_array_equal(second, third)
 
 
 def test_a_slow_fade_adds_up_until_it_counts(counting):
-    list(map(ChangeEncoder(counting).encode, video([noise() + 0.03 * step for step in range(5)])))
+    list(map(IncrementalEncoder(counting).encode, video([noise() + 0.03 * step for step in range(5)])))
     assert list(map(len, counting.changed)) == [SIDE**2, SIDE**2]
 
 
 def test_a_video_that_lost_its_place_is_replayed_a_frame_at_a_time_to_the_same_result(tiny):
     frames = video([marked(noise(), step, step) for step in range(4)])
-    *_, expected = map(ChangeEncoder(tiny.vision).encode, frames)
+    *_, expected = map(IncrementalEncoder(tiny.vision).encode, frames)
 
-    encoder = ChangeEncoder(tiny.vision)
+    encoder = IncrementalEncoder(tiny.vision)
     encoder.encode(frames[0])
     encoder.encode(frames[1])
-    for other in range(MOST_VIDEOS):
+    for other in range(MAX_VIDEOS):
         encoder.encode(video([noise(7), noise(8)], f"other {other}")[0])
     assert [encoder.encode(frames[3]) for _ in range(3)] == [None] * 3
     np.testing.assert_array_equal(encoder.encode(frames[3]), expected)
@@ -114,7 +114,7 @@ def test_a_watch_that_is_broken_off_by_a_restart_gives_the_same_answer(tiny, cha
     embeddings = sorted(entries, key=lambda path: (path.suffix == ".safetensors", path.stat().st_mtime_ns))
     for path in [*embeddings[:-4], *embeddings[-2:]]:
         path.unlink()
-    restarted = chat_with(replace(model, changes=ChangeEncoder(tiny.vision)))
+    restarted = chat_with(replace(model, incremental_encoder=IncrementalEncoder(tiny.vision)))
     done = answer(restarted, "Hi", [clip], "again", max_tokens=1)
     assert done.frames_encoded == 2
     np.testing.assert_array_equal(model.decoder.take(done), expected)

@@ -24,14 +24,14 @@ class Memory:
         self.copies += 1
         self.slots[target] = list(self.slots[source])
 
-    def compute(self, table, atoms, end):
+    def compute(self, table, token_keys, end):
         for position in range(table.length, end):
-            self.slots[table.blocks[position // SIZE]][position % SIZE] = atoms[: position + 1]
-        self.pool.record(table, atoms[table.length : end])
+            self.slots[table.blocks[position // SIZE]][position % SIZE] = token_keys[: position + 1]
+        self.pool.record(table, token_keys[table.length : end])
 
-    def fill(self, atoms):
-        table = self.pool.acquire(atoms, len(atoms))
-        self.compute(table, atoms, len(atoms))
+    def fill(self, token_keys):
+        table = self.pool.acquire(token_keys, len(token_keys))
+        self.compute(table, token_keys, len(token_keys))
         self.pool.release(table)
 
 
@@ -43,20 +43,20 @@ class PoolMachine(RuleBasedStateMachine):
 
     @rule(blocks=st.lists(st.sampled_from(BLOCKS), min_size=1, max_size=4), cut=st.integers(0, SIZE - 1))
     def acquire(self, blocks, cut):
-        atoms = [atom for block in blocks for atom in block][: len(blocks) * SIZE - cut]
+        token_keys = [token_key for block in blocks for token_key in block][: len(blocks) * SIZE - cut]
         pool = self.memory.pool
-        idle, matched = pool.num_idle, pool.match(atoms).length
-        if table := pool.acquire(atoms, len(atoms)):
+        idle, matched = pool.num_idle, pool.match(token_keys).length
+        if table := pool.acquire(token_keys, len(token_keys)):
             assert table.length == matched
-            self.held.append((table, atoms))
+            self.held.append((table, token_keys))
         else:
-            assert pool.num_idle == idle < -(-len(atoms) // SIZE)
+            assert pool.num_idle == idle < -(-len(token_keys) // SIZE)
 
     @precondition(lambda self: self.held)
     @rule(which=st.integers(0, 9), count=st.integers(1, 8))
     def compute(self, which, count):
-        table, atoms = self.held[which % len(self.held)]
-        self.memory.compute(table, atoms, min(table.length + count, len(atoms)))
+        table, token_keys = self.held[which % len(self.held)]
+        self.memory.compute(table, token_keys, min(table.length + count, len(token_keys)))
 
     @precondition(lambda self: self.held)
     @rule(which=st.integers(0, 9))
@@ -65,9 +65,9 @@ class PoolMachine(RuleBasedStateMachine):
 
     @invariant()
     def every_table_holds_its_own_prefix(self):
-        for table, atoms in self.held:
+        for table, token_keys in self.held:
             slots = [slot for block in table.blocks for slot in self.memory.slots[block]]
-            assert slots[: table.length] == [atoms[: i + 1] for i in range(table.length)]
+            assert slots[: table.length] == [token_keys[: i + 1] for i in range(table.length)]
 
     @invariant()
     def no_block_leaks(self):
@@ -106,7 +106,7 @@ def test_eviction_takes_empty_blocks_and_then_the_oldest_tail():
     memory.fill([1] * 6)
     memory.fill([2] * 6)
     memory.fill([3] * 6)
-    assert [memory.pool.match([atom] * 6).length for atom in (1, 2, 3)] == [3, 6, 6]
+    assert [memory.pool.match([token_key] * 6).length for token_key in (1, 2, 3)] == [3, 6, 6]
 
 
 def test_a_failed_copy_leaks_nothing():

@@ -11,6 +11,7 @@ import torch
 from benchmarks.generated import RATE, speak, write
 from pipeline import Chat, Settings
 from pipeline.evidence import whisper
+from tests.support.internals import track_of
 
 FIRST, SECOND = "The password for the safe is purple elephant.", "The meeting starts on Tuesday morning."
 
@@ -30,7 +31,7 @@ def video(path, seconds, *parts):
 
 def transcribed(path, **settings):
     chat = Chat(Settings(**settings))
-    task = chat.videos.transcripts.get(chat.history().attach(path))
+    task = track_of(chat, "speech", chat.history().attach(path)).task
     assert task.ended.wait(120)
     return task
 

@@ -6,9 +6,9 @@ import pytest
 
 from pipeline import FrametalkError
 from pipeline.conversation import Message
-from pipeline.engine.prompt import Visual
-from pipeline.families import Llava
+from pipeline.engine.prompt import VisualSpan
 from pipeline.families.chat_template import PRESETS, read_template
+from pipeline.families.llava import Llava
 from tests.support.events import answer
 from tests.support.files import CAT
 from tests.support.parity import asking, clip
@@ -31,7 +31,7 @@ def family_with(tiny):
 def written(family, messages):
     tokenizer, segments = family.tokenizer.backend, family.layout(messages, None).segments
     image = [tokenizer.token_to_id("<image>")]
-    tokens = [token for s in segments for token in (image if isinstance(s, Visual) else s)]
+    tokens = [token for s in segments for token in (image if isinstance(s, VisualSpan) else s)]
     return tokenizer.decode(tokens, skip_special_tokens=False).replace("<s> ", "<s>")
 
 

@@ -24,7 +24,7 @@ def reference(tiny, name):
 
 @pytest.fixture(scope="module", params=["openvino", "torch"])
 def model(request, load, tiny, name):
-    return load(tiny(name), backend=request.param, quantize="none", detail="exact", kv_cache_mb=1)
+    return load(tiny(name), backend=request.param, quantize="none", kv_cache_mb=1)
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_the_budget_counts_no_fewer_tokens_than_the_prompt_has(model):
 
 
 def test_real_files_are_encoded_once_and_the_notice_comes_once(model, chat_with, name):
-    chat = chat_with(model, frames=3)
+    chat = chat_with(model, frames=3, detail="exact")
     first = answer(chat, "Hi", [SCENES, CAT], max_tokens=3)
     second = answer(chat, "More", max_tokens=3)
     assert first.frames_encoded == 4 and second.frames_encoded == 0

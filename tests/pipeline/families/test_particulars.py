@@ -11,13 +11,15 @@ from safetensors.torch import load_file, save_file
 
 from pipeline import FrametalkError, Settings
 from pipeline.backends.openvino import convert
-from pipeline.families import OneVision, Qwen3VL
+from pipeline.families.onevision import OneVision
+from pipeline.families.qwen import Qwen3VL
 from pipeline.models.checkpoint import Checkpoint
 from pipeline.models.loading import choose_backend
 from pipeline.store.media_cache import MediaCache
 from tests.support import foreign
 from tests.support.events import answer
 from tests.support.files import CAT, SCENES
+from tests.support.internals import catalog_of
 from tests.support.parity import TOLERANCE, Asked, Reference, asking, clip, difference, photo
 
 VIDEO = clip(48, 80, 0.5, 2.0, 3.1)
@@ -26,7 +28,7 @@ VIDEO = clip(48, 80, 0.5, 2.0, 3.1)
 @pytest.fixture
 def ask(load, tmp_path):
     def ask(folder, backend="openvino", **fields):
-        model = load(folder, backend=backend, **{"quantize": "none", "detail": "exact", **fields})
+        model = load(folder, backend=backend, **{"quantize": "none", **fields})
         return Asked(model, MediaCache(tmp_path / "media", 10**8))
 
     return ask
@@ -57,7 +59,7 @@ def test_blip2s_frame_positions_are_added_to_a_videos_frames(ask, tiny, tmp_path
     else:
         projection.register_forward_hook(lambda _, inputs, output: output + table[:3, None])
     assert difference(asked, reference, [asking(VIDEO)])[0] < TOLERANCE
-    assert asked.model.family.most_frames == 4
+    assert asked.model.family.max_frames == 4
 
 
 def test_a_blip2_with_a_part_that_would_be_skipped_is_refused(ask, tiny, tmp_path):
@@ -67,12 +69,12 @@ def test_a_blip2_with_a_part_that_would_be_skipped_is_refused(ask, tiny, tmp_pat
 
 def test_video_llava_gets_no_more_frames_than_it_was_trained_on(load, tiny, chat_with):
     chat = chat_with(load(tiny("video-llava"), backend="torch"), frames=16)
-    chat.videos.chooser.count = lambda upload: 16
+    catalog_of(chat).frames.count = lambda upload: 16
     assert answer(chat, "Hi", [SCENES], max_tokens=1).frames_encoded == 8
 
 
 def test_a_large_model_is_converted_from_16_bits_to_the_same_logits(ask, tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("pipeline.models.loaders.openvino.MOST_IN_FLOAT32", 0)
+    monkeypatch.setattr("pipeline.models.loaders.openvino.MAX_FLOAT32_WEIGHTS", 0)
     for name in ("llava-gemma", "qwen3-vl"):
         weights = load_file(tiny(name) / "model.safetensors")
         folder = copy_with(tiny(name), tmp_path / name, **{key: w.bfloat16() for key, w in weights.items()})
@@ -104,7 +106,7 @@ def test_onevisions_tiles_are_encoded_a_step_at_a_time_and_fast_has_only_the_ove
     asked.model.vision.encode = lambda units: calls.append(len(units)) or encode(units)
     asked([asking(shown := photo(asked.model))])
     assert calls == [1] * (1 + 2 * 3)
-    assert OneVision(tiny("onevision"), "fast").tiles(shown.upload.info, 99) == (1, 1)
+    assert OneVision(tiny("onevision")).tiles(shown.upload.info, 99, "fast") == (1, 1)
     asked([asking(replace(shown, tiles=(1, 1)))])
     assert len(calls) == 7 + 1
 
@@ -117,14 +119,14 @@ def test_qwens_pictures_are_bounded_except_at_exact_and_a_sliver_is_refused(tiny
     path.write_text(json.dumps(config))
 
     def megapixels(detail):
-        family, frame = Qwen3VL(folder, detail), clip(3840, 2160, 0.0)
-        still = replace(frame, times=(), tiles=family.tiles(frame.upload.info, 99))
-        frame = replace(frame, edge=family.frame_edge)
+        family, frame = Qwen3VL(folder), clip(3840, 2160, 0.0)
+        still = replace(frame, times=(), tiles=family.tiles(frame.upload.info, 99, detail))
+        frame = replace(frame, edge=family.frame_edge(detail))
         return [round(family.media_tokens(shown) * 8**2 / 1e6, 1) for shown in (still, frame)]
 
     assert list(map(megapixels, ["exact", "balanced", "fast"])) == [[8.3, 8.3], [1.1, 0.6], [0.3, 0.1]]
     with pytest.raises(FrametalkError, match=r"cannot take clip: .*aspect ratio"):
-        Qwen3VL(folder, "exact").media_tokens(clip(3000, 10, 0.0))
+        Qwen3VL(folder).media_tokens(clip(3000, 10, 0.0))
 
 
 def test_a_chat_goes_on_from_one_family_to_another(load, tiny, tiny_checkpoint, chat_with):

@@ -14,6 +14,7 @@ from pipeline.store.pictures import PictureReader
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
 from tests.support.files import CAT, SCENES
+from tests.support.internals import services_of
 from tests.support.reference import Spy, reference_inputs, token_ids
 
 TOLERANCE = 1e-3  # on any logit; they span about 40
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module", params=["openvino", "torch"])
 def model(request, load):
-    model = load(backend=request.param, quantize="none", detail="exact")
+    model = load(backend=request.param, quantize="none")
     return replace(model, decoder=Spy(model.decoder))
 
 
@@ -54,7 +55,7 @@ def strip(tmp_path_factory):
 
 @pytest.fixture
 def chat(chat_with, model, converted):
-    return chat_with(model, frames=2, cache=converted)
+    return chat_with(model, frames=2, detail="exact", cache=converted)
 
 
 def difference(chat, model, reference, done, reverse_frames=False):
@@ -62,7 +63,7 @@ def difference(chat, model, reference, done, reverse_frames=False):
     processor, forward = reference
     history = chat.history()
 
-    read = PictureReader(chat._pictures)
+    read = PictureReader(services_of(chat).pictures)
     messages = []
     for turn in history.turns("chat"):
         messages.append(Message("user", turn.question, turn.media))

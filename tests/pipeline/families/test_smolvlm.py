@@ -10,8 +10,7 @@ from PIL import Image
 from transformers import AutoProcessor
 
 from pipeline.conversation import MediaInfo, Message, Shown, Upload
-from pipeline.engine.prompt import Visual
-from pipeline.families.smolvlm import SmolVLM
+from pipeline.engine.prompt import VisualSpan
 from tests.support.files import CAT
 from tests.support.reference import reference_inputs, token_ids
 
@@ -21,14 +20,9 @@ def processor(tiny_checkpoint):
     return AutoProcessor.from_pretrained(tiny_checkpoint)
 
 
-@pytest.fixture(scope="module")
-def exact(tiny_checkpoint):
-    return SmolVLM(tiny_checkpoint, "exact")
-
-
-def photo(family, width, height, letters=0):
+def photo(family, width, height, letters=0, detail="balanced"):
     info = MediaInfo("image", width, height, None, "", letter_height=letters / max(width, height) or None)
-    return Shown(Upload("id", "photo", "photo", info), tiles=family.tiles(info, 99))
+    return Shown(Upload("id", "photo", "photo", info), tiles=family.tiles(info, 99, detail))
 
 
 def clip(duration, *times):
@@ -42,7 +36,7 @@ def read(shown, index):
 
 
 def visuals(prompt):
-    return [segment for segment in prompt.segments if isinstance(segment, Visual)]
+    return [segment for segment in prompt.segments if isinstance(segment, VisualSpan)]
 
 
 def assert_equals_processor(family, processor, messages):
@@ -53,29 +47,31 @@ def assert_equals_processor(family, processor, messages):
 
 
 @pytest.mark.parametrize("size", [(640, 480), (300, 900), (512, 512), (640, 1), (3, 3), (2500, 1251)])
-def test_an_exact_photo_has_the_processors_tokens_and_pixels(exact, processor, size):
-    assert_equals_processor(exact, processor, [Message("user", "Hi", (photo(exact, *size),))])
+def test_an_exact_photo_has_the_processors_tokens_and_pixels(family, processor, size):
+    assert_equals_processor(
+        family, processor, [Message("user", "Hi", (photo(family, *size, detail="exact"),))]
+    )
 
 
-def test_each_video_has_its_own_timestamps_in_any_turn(exact, processor):
+def test_each_video_has_its_own_timestamps_in_any_turn(family, processor):
     messages = [
         Message("system", "Be brief."),
         Message("user", "Compare them.", (clip(3.9, 0.5, 2.5), clip(4000.0, 61.2, 3700.0, 3999.0))),
         Message("assistant", "They differ."),
-        Message("user", "1. And this?", (clip(0.5, 0.0), photo(exact, 900, 200))),
+        Message("user", "1. And this?", (clip(0.5, 0.0), photo(family, 900, 200, detail="exact"))),
     ]
-    assert_equals_processor(exact, processor, messages)
+    assert_equals_processor(family, processor, messages)
 
 
 @settings(max_examples=60)
 @given(st.text("ab 1\n:.'é猫{}%\0", min_size=1, max_size=12), st.booleans())
-def test_any_text_is_tokenized_as_the_processor_would(exact, processor, text, with_video):
+def test_any_text_is_tokenized_as_the_processor_would(family, processor, text, with_video):
     messages = [
         Message("user", text, (clip(1.0, 0.5),) * with_video),
         Message("assistant", text),
         Message("user", text),
     ]
-    assert_equals_processor(exact, processor, messages)
+    assert_equals_processor(family, processor, messages)
 
 
 @pytest.mark.parametrize("role", ["system", "user", "assistant"])
@@ -129,20 +125,18 @@ def test_print_gets_the_tiles_that_make_it_legible(family, size, letters, tiles)
 
 
 @pytest.mark.parametrize(("detail", "edge", "tokens"), [("balanced", 384, 36), ("fast", 320, 25)])
-def test_a_reduced_frame_is_the_processors_own_but_smaller(tiny_checkpoint, exact, detail, edge, tokens):
-    family, whole = SmolVLM(tiny_checkpoint, detail), clip(2.0, 0.5, 1.5)
-    reduced = replace(whole, edge=family.frame_edge)
+def test_a_reduced_frame_is_the_processors_own_but_smaller(family, detail, edge, tokens):
+    whole = clip(2.0, 0.5, 1.5)
+    reduced = replace(whole, edge=family.frame_edge(detail))
 
     def spans(family, shown):
         return visuals(family.layout([Message("user", "Hi", (shown,))], lambda *_: Image.open(CAT)))
 
-    small, large = spans(family, reduced)[0], spans(exact, whole)[0]
+    small, large = spans(family, reduced)[0], spans(family, whole)[0]
     assert (small.length, small.pixels().shape) == (tokens, (3, edge, edge))
     shrunk = [Image.fromarray(plane).resize((edge, edge)) for plane in large.pixels()]
     assert np.abs(np.array(shrunk) - small.pixels()).mean() < 0.01
     assert family.media_tokens(whole) - family.media_tokens(reduced) == 2 * (64 - tokens)
-    # The stored turn decides, whatever the setting is now.
-    assert [span.key for span in spans(exact, reduced)] == [span.key for span in spans(family, reduced)]
 
 
 def test_a_reduced_frames_key_covers_the_frames_before_it(family):
@@ -154,5 +148,5 @@ def test_a_reduced_frames_key_covers_the_frames_before_it(family):
     assert last_key(1, 2, 3, edge=0) == last_key(0, 2, 3, edge=0) != last_key(1, 2, 3, edge=384)
 
 
-def test_fast_shows_any_photo_as_one_tile(tiny_checkpoint):
-    assert photo(SmolVLM(tiny_checkpoint, "fast"), 4032, 3024).tiles == (1, 1)
+def test_fast_shows_any_photo_as_one_tile(family):
+    assert photo(family, 4032, 3024, detail="fast").tiles == (1, 1)

@@ -10,11 +10,12 @@ from pipeline import Chat, Settings
 from pipeline.media import open_media
 from pipeline.media.sound import read_sound
 from tests.support.files import counting_video, frame_number, write_video
+from tests.support.internals import services_of
 
 
 def preview(path, form="mp4", **settings):
     chat = Chat(Settings(**settings))
-    task = chat.videos.previews.get(chat.history().attach(path), form)
+    task = services_of(chat).previews.get(chat.history().attach(path), form)
     assert task.ended.wait(60)
     return task
 

@@ -84,7 +84,7 @@ def test_a_video_with_one_keyframe_is_still_seen_to_its_end(tmp_path, monkeypatc
 
 
 def test_the_shots_that_are_kept_are_bounded_and_the_distinct_one_stays(tmp_path, monkeypatch):
-    monkeypatch.setattr(scan, "MOST_SHOTS", 10)
+    monkeypatch.setattr(scan, "MAX_SHOTS", 10)
     images = [
         Image.new("RGB", SIZE, "red" if index == 77 else (60 + index % 30 * 4,) * 3) for index in range(200)
     ]

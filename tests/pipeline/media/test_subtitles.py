@@ -3,7 +3,7 @@ import pytest
 
 from pipeline import FrametalkError
 from pipeline.conversation import MediaInfo, Passage, Upload
-from pipeline.evidence.transcripts import pair_subtitles
+from pipeline.evidence.subtitles import pair_subtitles
 from pipeline.media import probe
 from pipeline.media.subtitles import SUBTITLES, embedded_subtitles, read_subtitles
 from tests.support.files import counting_video

@@ -8,11 +8,15 @@ import pytest
 from PIL import Image
 
 from benchmarks.generated import RATE, backdrop, write
-from pipeline import FrametalkError, Notice
+from pipeline import FrametalkError, Notice, Progress
 from pipeline.conversation import Passage
-from pipeline.evidence.transcripts import Transcripts
+from pipeline.evidence.catalog import SearchResult
+from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
+from pipeline.evidence.transcripts import SpeechSource
+from pipeline.runtime.tasks import Task
 from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES, counting_video
+from tests.support.internals import catalog_of, track_of
 
 BLANK = np.zeros((48, 64, 3), np.uint8)
 
@@ -114,7 +118,7 @@ def slow_speech(monkeypatch, tmp_path):
             task.pause()
         task.result = [Passage(0, 1, "Hello.")]
 
-    monkeypatch.setattr(Transcripts, "_listen", listen)
+    monkeypatch.setattr(SpeechSource, "_listen", listen)
     yield write(tmp_path / "talk.mp4", [BLANK] * 3, 1, np.zeros(3 * RATE)), release
     release.set()
 
@@ -135,7 +139,7 @@ def test_no_speech_turns_it_off(chat_with, parrot, slow_speech):
 
 def test_deleting_a_chat_ends_the_work_on_its_video(chat, slow_speech):
     answer(chat, "Well?", [slow_speech[0]])
-    task = chat.videos.transcripts.get(chat.history().turns("chat")[0].uploads[0])
+    task = track_of(chat, "speech", chat.history().turns("chat")[0].uploads[0]).task
     chat.history().delete("chat")
     assert task.ended.wait(10)
     assert list(chat.settings.cache.glob("media/*")) == []
@@ -159,8 +163,8 @@ def test_the_index_finds_a_moment_and_no_question_waits_for_it(chat_with, parrot
     answer(chat, "What happens?")
     assert evidence(chat) == ()
     (video,) = chat.history().turns("chat")[0].uploads
-    assert len(chat.videos.indexes.get(video).result.times) == 10
-    assert chat.videos.search(video, None, "a kitten")[0].time == 48
+    assert len(track_of(chat, "index", video).task.result.times) == 10
+    assert catalog_of(chat).search(video, None, "a kitten")[0].time == 48
 
 
 def test_an_index_that_fails_costs_a_notice(chat_with, parrot, tmp_path, tiny_checkpoint):
@@ -183,3 +187,32 @@ def test_a_timeline_follows_the_cuts_and_later_turns_do_not_carry_its_frames(cha
 def test_a_timeline_needs_one_video(chat):
     with pytest.raises(FrametalkError, match="attach one first"):
         answer(chat, "/timeline", [CAT])
+
+
+def test_a_new_source_needs_only_the_seam(chat):
+    class Signs(Track):
+        passages, is_empty = (Passage(1, 2, "EXIT"),), False
+
+        def search(self, keywords, limit):
+            return [Match(1, passage=0)] if "exit" in keywords else []
+
+        def pending_notice(self):
+            return "The signs are still being read."
+
+        def failure_notice(self, cause):
+            return cause
+
+    class SignSource(EvidenceSource):
+        name, has_text = SourceName.SPEECH, True
+
+        def track(self, video, subtitles=None):
+            return Signs(video, Task(SCENES, Progress("Reading signs"), None))
+
+    catalog_of(chat).sources[SignSource.name] = SignSource()
+    done = answer(chat, "Where is the exit?", [SCENES])
+    assert (evidence(chat)[0].passages, done.notices) == (
+        Signs.passages,
+        ("The signs are still being read.",),
+    )
+    assert "> 0:01 EXIT" in chat.history().export("chat", "md")
+    assert catalog_of(chat).search(evidence(chat)[0].upload, None, "exit") == [SearchResult(1, "EXIT")]

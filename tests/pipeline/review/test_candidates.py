@@ -2,11 +2,12 @@ import threading
 
 import pytest
 
-from pipeline import AnswerSettings, Chat, FrametalkError, Settings
-from pipeline.answerers.pool import Models, StoppedError
+from pipeline import AnswerSettings, FrametalkError, Settings
+from pipeline.errors import StoppedError
 from pipeline.models.loading import memory_needed
 from pipeline.review.candidates import read_candidates
-from tests.support.reviews import candidate
+from pipeline.services import Services
+from pipeline.store.caches import open_caches
 
 TOML = """
 [[candidates]]
@@ -53,12 +54,17 @@ def test_a_mistake_is_named(tmp_path, name, text, cause):
         read(tmp_path / name, text)
 
 
-def using(models, name, stop=None, report=lambda progress: None, **fields):
-    return models.using(candidate(name, **fields), stop or threading.Event(), report)
+def pool(budget):
+    return Services(Settings(), model_budget=budget).models
+
+
+def using(models, name, stop=None, on_progress=lambda progress: None, **fields):
+    return models.using(Settings(model=name, **fields), name, stop or threading.Event(), on_progress)
 
 
 def test_the_least_recently_used_model_makes_room(aviary):
-    models = Models(Chat(Settings(model="served")), budget=2 * 10**6)
+    models = pool(budget=2 * 10**6)
+    models.pin(Settings(model="served"))
     for name, frames in [("a", 8), ("b", 8), ("a", 32), ("served", 4), ("c", 8), ("a", 8)]:
         with using(models, name, frames=frames):
             pass
@@ -67,21 +73,22 @@ def test_the_least_recently_used_model_makes_room(aviary):
 
 
 def test_a_model_in_use_is_waited_for_and_one_over_the_budget_is_refused(aviary):
-    models, stop = Models(Chat(), budget=10**6), threading.Event()
+    models, stop = pool(budget=10**6), threading.Event()
     with (
         using(models, "a"),
         pytest.raises(StoppedError),
         using(models, "b", stop, lambda waiting: stop.set()),
     ):
         pass
-    with pytest.raises(FrametalkError, match="b needs about 1 MB"), using(Models(Chat(), budget=0), "b"):
+    with pytest.raises(FrametalkError, match="b needs about 1 MB"), using(pool(budget=0), "b"):
         pass
     assert aviary.loads == ["a"]
 
 
 def test_the_estimate_is_near_the_size_of_the_converted_weights(real_model, converted):
-    chat = Chat(Settings(model=real_model.identity.name, cache=converted))
+    settings = Settings(model=real_model.identity.name, cache=converted)
+    weights_cache, _ = open_caches(settings)
     label = {"name": real_model.identity.name, "quantize": "int8"}
-    (entry,) = (e for e in chat.home.weights_cache.entries() if label.items() <= e.label.items())
-    weights = memory_needed(chat.settings, chat.home.weights_cache) - chat.settings.kv_cache_mb * 10**6
+    (entry,) = (e for e in weights_cache.entries() if label.items() <= e.label.items())
+    weights = memory_needed(settings, weights_cache) - settings.kv_cache_mb * 10**6
     assert weights == pytest.approx(entry.size, rel=0.2)

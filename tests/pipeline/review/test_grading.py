@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.review.grading import gist_of, is_correct
+from pipeline.review.grading import is_correct, normalize_answer
 from pipeline.review.rates import Rate
 from pipeline.review.records import Case
 
@@ -30,7 +30,9 @@ OPTIONS = ("A bird", "A beetle", "Green", "Dark green")
 )
 def test_the_option_that_an_answer_picks(answer, letter):
     cases = [Case((), "Which?", OPTIONS, expected) for expected in "ABCD"]
-    assert [case.expected for case in cases if is_correct(case, gist_of(case, answer))] == list(letter or "")
+    assert [case.expected for case in cases if is_correct(case, normalize_answer(case, answer))] == list(
+        letter or ""
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,7 @@ def test_the_option_that_an_answer_picks(answer, letter):
 )
 def test_a_free_answer_must_have_the_right_words(expected, answer, correct):
     case = Case((), "What?", expected=expected)
-    assert is_correct(case, gist_of(case, answer)) is correct
+    assert is_correct(case, normalize_answer(case, answer)) is correct
 
 
 def test_intervals_are_the_published_ones():

@@ -6,7 +6,7 @@ import pytest
 
 from pipeline.review import report
 from pipeline.review.judging import Judge
-from pipeline.review.results import Findings
+from pipeline.review.results import ReviewResults
 from tests.support.reviews import candidate, run, write_suite
 
 HOSTILE = "=1+1 <script>alert(1)</script>"
@@ -27,8 +27,8 @@ def prefer(judge, sheet_id, words, tags=()):
 
 
 def exported(ran, name):
-    chat, review = ran
-    return report.export(name, Findings(review), chat.home.pictures)
+    services, review = ran
+    return report.export(name, ReviewResults(review), services.pictures)
 
 
 def test_sides_are_shuffled_for_each_reviewer_and_votes_reach_the_right_candidate(ran):
@@ -42,15 +42,15 @@ def test_sides_are_shuffled_for_each_reviewer_and_votes_reach_the_right_candidat
     for judge in judges:
         for one in ids[:5]:
             prefer(judge, one, "see 4", ["Made-up  Object"])
-    (duel,) = Findings(review).duels()
+    (duel,) = ReviewResults(review).matchups()
     assert (duel.wins.hits, duel.wins.trials, duel.by_votes) == (0, 5, "Too few votes to tell.")
     prefer(judges[0], ids[5], "see 4")
-    (duel,) = (findings := Findings(review)).duels()
+    (duel,) = (review_results := ReviewResults(review)).matchups()
     assert (duel.by_votes, duel.by_accuracy) == ("many is preferred.", "many is right more often.")
-    assert [one.failure_tags for one in findings.standings()] == [{"made-up object": 5}, {}]
+    assert [one.failure_tags for one in review_results.summaries()] == [{"made-up object": 5}, {}]
 
     prefer(judges[1], ids[5], "see 2")
-    assert Findings(review).duels()[0].outcomes == {"second": 5, "tie": 1}
+    assert ReviewResults(review).matchups()[0].outcomes == {"second": 5, "tie": 1}
     pairs = [json.loads(line) for line in exported(ran, "preferences.jsonl").splitlines()]
     assert [pair["prompt"] for pair in pairs] == [
         [{"role": "user", "content": f"Look {n}"}] for n in range(5)
@@ -102,8 +102,8 @@ def test_text_stays_text_in_a_spreadsheet_and_in_the_report(ran):
 def test_three_candidates_make_three_pairs_and_one_is_judged_alone(aviary, tmp_path):
     suite = write_suite(tmp_path / "suite", [("cat.jpg", "Look")])
     _, review = run(suite, *map(candidate, "abc"))
-    assert (len(Judge(review, "me").listing().ids), len(Findings(review).duels())) == (3, 3)
+    assert (len(Judge(review, "me").listing().ids), len(ReviewResults(review).matchups())) == (3, 3)
     _, review = run(suite, candidate("b"))
     (only,) = (judge := Judge(review, "me")).listing().ids
     judge.save(only, "left", [[]], "")
-    assert [(one.name, one.approval.share) for one in Findings(review).standings()] == [("b", 1)]
+    assert [(one.name, one.approval.share) for one in ReviewResults(review).summaries()] == [("b", 1)]

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from pipeline import FrametalkError, Settings
 from pipeline.review.judging import Judge
-from pipeline.review.results import Findings
+from pipeline.review.results import ReviewResults
 from pipeline.store.pictures import PictureReader
 from tests.support.files import counting_video, frame_number
 from tests.support.reviews import candidate, lines_of, run, write_suite
@@ -137,7 +137,7 @@ def test_the_looking_check_flags_answers_that_ignore_the_video(aviary, suite, mo
     assert flags == [(True, True), (None, None), (False, False), (False, None)]
     assert seen[:3] == sorted(set(seen)) == seen[3:][::-1]
     assert len(Judge(review, "me").listing("unchanged").ids) == 1
-    plain, backwards = (Findings(review).results[1, 1, variant] for variant in ("plain", "reversed"))
+    plain, backwards = (ReviewResults(review).results[1, 1, variant] for variant in ("plain", "reversed"))
     assert (backwards.prompt, backwards.frames) == (plain.prompt, plain.frames[::-1])
 
 

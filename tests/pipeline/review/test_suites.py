@@ -10,8 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import FrametalkError
-from pipeline.review import suite_files as tables
-from pipeline.review import suites
+from pipeline.review import suite_files, suites
 from pipeline.review.records import Case
 
 HEADER = "file,question,answer,options,tags,Source"
@@ -107,7 +106,7 @@ def test_all_problems_are_reported_together_with_their_rows():
         ("a.csv", "file,question,Question\n", "the heading question twice"),
         ("a.csv", 'file,question\na.mp4,"Why?\nb.mp4,How?', "row 2 has a stray or unclosed quotation mark"),
         ("a.csv", "file,question\na.mp4,Où?".encode("cp1252"), "save it as CSV UTF-8"),
-        ("a.csv", b" " * (tables.MAX_BYTES + 1), "over the limit of 20 MB"),
+        ("a.csv", b" " * (suite_files.MAX_BYTES + 1), "over the limit of 20 MB"),
         ("a.csv", "file,question\n" + "a,b\n" * 20_001, "the limit is 20,000"),
         (
             "a.jsonl",

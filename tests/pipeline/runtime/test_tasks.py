@@ -4,16 +4,16 @@ import time
 import pytest
 
 from pipeline import AnswerSettings, Chat, Progress, Text
-from pipeline.evidence import helper_models as helpers
+from pipeline.evidence import helper_models
 from pipeline.runtime import tasks as background
-from pipeline.runtime.tasks import Task, Tasks
+from pipeline.runtime.tasks import Task, TaskQueue
 from tests.support.events import wait_until
 
 
 @pytest.fixture
 def start(tmp_path):
     """Tasks that note each piece of their work, and go on until they are stopped."""
-    tasks = Tasks()
+    tasks = TaskQueue()
 
     def start(key, pieces):
         def work(task):
@@ -31,7 +31,7 @@ def start(tmp_path):
 
 
 def test_tasks_take_turns_and_none_is_started_twice(start, monkeypatch):
-    monkeypatch.setattr(background, "TURN_SECONDS", 0.01)
+    monkeypatch.setattr(background, "TIME_SLICE_SECONDS", 0.01)
     pieces = []
     assert start("a", pieces) is start("a", pieces)
     start("b", pieces)
@@ -55,7 +55,7 @@ def test_whisper_is_not_built_while_the_chats_model_is(parrot, tmp_path, monkeyp
     (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
     (tmp_path / "model.safetensors").touch()
     order = []
-    listener = threading.Thread(target=helpers.load_helper, args=(str(tmp_path), "whisper"))
+    listener = threading.Thread(target=helper_models.load_helper, args=(str(tmp_path), "whisper"))
 
     def load_model(*arguments):
         listener.start()
@@ -64,7 +64,7 @@ def test_whisper_is_not_built_while_the_chats_model_is(parrot, tmp_path, monkeyp
         return parrot
 
     monkeypatch.setattr("pipeline.models.loading.load_model", load_model)
-    monkeypatch.setattr(helpers, "_build", lambda *arguments: order.append("whisper"))
+    monkeypatch.setattr(helper_models, "_build", lambda *arguments: order.append("whisper"))
     Chat().load()
     listener.join()
     assert order == ["model", "whisper"]

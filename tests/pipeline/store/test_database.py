@@ -6,12 +6,15 @@ import pytest
 
 from pipeline import Chat, FrametalkError, Settings
 from pipeline.conversation import Evidence, Origin, Passage
+from pipeline.owner import LOCAL_OWNER
 from pipeline.review.exports import result_rows, verdict_rows
-from pipeline.review.results import Findings
+from pipeline.review.results import ReviewResults
+from pipeline.services import Services
 from pipeline.store import database
 from pipeline.store.migrations import MIGRATIONS
 from tests.support.events import answer
 from tests.support.files import CAT
+from tests.support.reviews import reviews_of
 
 DUMPS = sorted(Path(__file__).parent.glob("schema_*.sql"))
 
@@ -85,8 +88,8 @@ def test_version_2_keeps_regions_subtitles_and_evidence():
 
 def test_version_3_keeps_reviews():
     restore(DUMPS[2])
-    (review,) = Chat().home.reviews.owned("local")
-    findings = Findings(review)
+    (review,) = reviews_of(Services(Settings())).owned(LOCAL_OWNER)
+    findings = ReviewResults(review)
     rows = [(row["model"], row["correct"], len(row["frames"])) for row in list(result_rows(findings))[:2]]
     assert rows == [("few", True, 2), ("many", True, 3)]
     (verdict,) = verdict_rows(findings)

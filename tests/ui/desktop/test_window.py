@@ -16,6 +16,7 @@ from PIL import ImageGrab
 from pipeline import Chat
 from tests.support.api import APP, eventually
 from tests.support.files import CAT, SCENES
+from tests.support.internals import services_of
 from ui.application import WebServer
 
 
@@ -37,7 +38,7 @@ def test_only_the_first_holder_of_the_key_comes_in(chat):
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     photo = f"/page/uploads/{chat.history().attach(CAT).id}"
-    with WebServer(chat, listener, key="key"), httpx.Client(base_url=url) as window:
+    with WebServer(chat, services_of(chat), listener, key="key"), httpx.Client(base_url=url) as window:
         assert window.get("/?key=key&file=1").headers["location"] == "./?file=1"
         assert window.get(photo).content == CAT.read_bytes()
         assert window.get(photo, headers={"Sec-Fetch-Site": "same-site"}).status_code == 403

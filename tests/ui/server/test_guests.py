@@ -7,8 +7,10 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from pipeline.owner import Owner, OwnerKind
 from tests.support.api import client_of, eventually, serving
 from tests.support.files import CAT, COFFEE
+from tests.support.internals import services_of
 from ui import space
 from ui.server import guests
 
@@ -128,8 +130,8 @@ def test_a_guests_answer_is_bounded(serve, chat, guest):
     chat_id = act(guest(serve(chat, guests=True)), "send", text="say so", settings={"max_tokens": 9000})[
         "chat"
     ]
-    eventually(lambda: chat.home.chats.idle(guests.GUEST, float("inf")))
-    ((owner, _),) = chat.home.chats.idle(guests.GUEST, float("inf"))
+    eventually(lambda: services_of(chat).chats.idle(OwnerKind.GUEST, float("inf")))
+    ((owner, _),) = services_of(chat).chats.idle(OwnerKind.GUEST, float("inf"))
     assert chat.history(owner).turns(chat_id)[0].settings["max_tokens"] == 1024
 
 
@@ -141,17 +143,17 @@ def test_only_guests_old_chats_and_files_expire(chat):
     asked("user guest 1", COFFEE)
     asked("0" * 64, COFFEE)
     unsent = [chat.history(owner).attach(COFFEE) for owner in ("guest 1", "user guest 1")]
-    cat = chat.home.uploads.owned("guest 1")[-1]
+    cat = services_of(chat).uploads.owned(Owner.of("guest 1"))[-1]
     cutoff = time.time()
     asked("guest 2", COFFEE)
 
-    guests.expire(chat, cutoff)
+    guests.expire(services_of(chat), cutoff)
     owners = ("guest 1", "guest 2", "user guest 1", "0" * 64)
     assert [len(chat.history(owner).chats()) for owner in owners] == [0, 1, 1, 1]
-    assert chat.home.uploads.owned("guest 1") == []
-    assert unsent[1] in chat.home.uploads.owned("user guest 1")
-    assert not chat.home.uploads.path(cat.sha256).exists()
-    assert not (chat.home.media_cache.root / cat.sha256).exists()
+    assert services_of(chat).uploads.owned(Owner.of("guest 1")) == []
+    assert unsent[1] in services_of(chat).uploads.owned(Owner.of("user guest 1"))
+    assert not services_of(chat).uploads.path(cat.sha256).exists()
+    assert not (services_of(chat).media_cache.root / cat.sha256).exists()
 
 
 def test_a_server_deletes_what_expired_while_it_slept(serve, chat):

@@ -9,10 +9,12 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline import Chat, Settings
-from pipeline.review.results import Findings
+from pipeline.review.results import ReviewResults
 from pipeline.review.suites import read_suite
+from pipeline.services import Services
 from tests.support.files import CAT, SCENES
-from tests.support.reviews import candidate, run, write_suite
+from tests.support.internals import services_of
+from tests.support.reviews import candidate, reviews_of, run, write_suite
 from ui.server.policy import Policy
 from ui.web.review.app import judging_server
 
@@ -26,13 +28,14 @@ def candidates(aviary):
 
 @pytest.fixture
 def chat(aviary):
-    (chat := Chat(Settings(model="served"))).load()
+    services = Services(Settings(model="served"), model_budget=10**9)
+    (chat := Chat(services.settings, services=services)).load()
     return chat
 
 
 @pytest.fixture
 def url(serve, chat, candidates):
-    return serve(chat, *candidates, budget=10**9)
+    return serve(chat, *candidates)
 
 
 @pytest.fixture
@@ -172,9 +175,9 @@ def test_a_run_from_the_page_outlives_its_tab_and_resumes(url, chat, aviary, ope
     expect(page.locator(".review .status")).to_have_text("18 of 18 answers", timeout=60_000)
 
     review_id = page.get_by_role("link", name="Judge").get_attribute("href").strip("/")
-    findings = Findings(chat.home.reviews.get(review_id))
-    assert [case.error[:11] for case in findings.cases.values()] == ["Cannot read", *[""] * 9]
-    assert {result.turn.answer.finish for result in findings.results.values()} == {"end"}
+    review_results = ReviewResults(reviews_of(services_of(chat)).get(review_id))
+    assert [case.error[:11] for case in review_results.cases.values()] == ["Cannot read", *[""] * 9]
+    assert {result.turn.answer.finish for result in review_results.results.values()} == {"end"}
     stranger = open_page(f"{url}/review/")
     expect(stranger.locator("#reviews")).to_contain_text("listed here")
     assert stranger.request.get(f"{url}/review/{review_id}/").status == 404

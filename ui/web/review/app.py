@@ -5,13 +5,14 @@ import socket
 from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse
 
-from pipeline import Chat
-from pipeline.chat import LOCAL_OWNER
-from pipeline.review.live import Live
+from pipeline.errors import NotFoundError
+from pipeline.owner import LOCAL_OWNER
+from pipeline.review.live import LiveComparisons
 from pipeline.review.review import Review
-from pipeline.review.service import Workbench
-from pipeline.store.uploads import NotFoundError
-from ui.server.app import Server, guarded_app
+from pipeline.review.service import ReviewService
+from pipeline.review.store import ReviewStore
+from pipeline.services import Services
+from ui.server.app import HttpServer, base_app
 from ui.server.auth import owner_of
 from ui.server.policy import Policy
 from ui.web.media_routes import media_routes
@@ -20,22 +21,26 @@ from ui.web.review.judge import judge_routes
 from ui.web.review.runs import run_routes
 
 
-def add_review_pages(app: FastAPI, workbench: Workbench, live: Live) -> None:
-    app.include_router(run_routes(workbench))
-    app.include_router(compare_routes(workbench, live))
-    _add_judging(app, workbench.chat, has_chat=True)
+def add_review_pages(
+    app: FastAPI, services: Services, review_service: ReviewService, live: LiveComparisons
+) -> None:
+    app.include_router(run_routes(review_service, services.uploads))
+    app.include_router(compare_routes(review_service, live))
+    _add_judging(app, services, has_chat=True)
 
 
-def judging_server(chat: Chat, review: Review, listener: socket.socket, policy: Policy) -> Server:
-    app = guarded_app(chat, policy, listener)
+def judging_server(services: Services, review: Review, listener: socket.socket, policy: Policy) -> HttpServer:
+    app = base_app(services, policy, listener)
     app.get("/")(lambda: RedirectResponse(f"review/{review.id}/"))
-    _add_judging(app, chat, has_chat=False)
-    return Server(app, listener, chat.close)
+    _add_judging(app, services, has_chat=False)
+    return HttpServer(app, listener, services.close)
 
 
-def _add_judging(app: FastAPI, chat: Chat, has_chat: bool) -> None:
+def _add_judging(app: FastAPI, services: Services, has_chat: bool) -> None:
+    reviews = ReviewStore(services.database, services.uploads)
+
     def review_of(request: Request) -> Review:
-        review = chat.home.reviews.get(request.path_params["review_id"])
+        review = reviews.get(request.path_params["review_id"])
         # A server with no chat is there to share the command line's run.
         if review.is_shared or review.owner == (owner_of(request) if has_chat else LOCAL_OWNER):
             return review
@@ -43,6 +48,6 @@ def _add_judging(app: FastAPI, chat: Chat, has_chat: bool) -> None:
 
     # Under the review's address, so that the chat's player works there with its relative URLs.
     app.include_router(
-        media_routes(chat, lambda request: review_of(request).file_owner), prefix="/review/{review_id}"
+        media_routes(services, lambda request: review_of(request).file_owner), prefix="/review/{review_id}"
     )
-    app.include_router(judge_routes(chat.home, review_of, has_chat))
+    app.include_router(judge_routes(services.pictures, review_of, has_chat))

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
-from pipeline.review.live import Live
-from pipeline.review.service import Workbench
+from pipeline.review.live import LiveComparisons
+from pipeline.review.service import ReviewService
 from pipeline.review.store import personal_id
 from ui.server.auth import owner_of
 from ui.web.review.messages import page, parsed, sheet_state
@@ -23,7 +23,7 @@ class Asked(BaseModel):
     upload: str = ""
 
 
-def compare_routes(workbench: Workbench, live: Live) -> APIRouter:
+def compare_routes(review_service: ReviewService, live: LiveComparisons) -> APIRouter:
     router = APIRouter(prefix="/review", include_in_schema=False)
 
     @router.get("/compare")
@@ -34,7 +34,7 @@ def compare_routes(workbench: Workbench, live: Live) -> APIRouter:
     def compare_page(request: Request, review_id: str) -> Response:
         if review_id != personal_id(owner_of(request), "live"):
             return RedirectResponse("../compare")
-        return page("compare", names=list(workbench.candidates), has_chat=True)
+        return page("compare", names=list(review_service.candidates), has_chat=True)
 
     @router.post("/turns")
     def ask(request: Request) -> int:

@@ -8,13 +8,13 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, Field
 
 from pipeline import FrametalkError
+from pipeline.errors import NotFoundError
 from pipeline.review import report
 from pipeline.review.judging import Filter, Judge, Vote
 from pipeline.review.records import MAX_NOTE_CHARACTERS
-from pipeline.review.results import Findings
+from pipeline.review.results import ReviewResults
 from pipeline.review.review import Review
-from pipeline.services import Home
-from pipeline.store.uploads import NotFoundError
+from pipeline.store.pictures import PictureStore
 from ui.server.auth import user_of
 from ui.web.review.messages import UNCACHED, page, parsed, sheet_state
 
@@ -29,7 +29,7 @@ class Judgement(BaseModel):
     note: str = Field(max_length=MAX_NOTE_CHARACTERS)
 
 
-def judge_routes(home: Home, review_of: Callable[[Request], Review], has_chat: bool) -> APIRouter:
+def judge_routes(pictures: PictureStore, review_of: Callable[[Request], Review], has_chat: bool) -> APIRouter:
     router = APIRouter(prefix="/review/{review_id}", include_in_schema=False)
 
     def reviewer_of(request: Request) -> str:
@@ -67,11 +67,11 @@ def judge_routes(home: Home, review_of: Callable[[Request], Review], has_chat: b
     @router.get("/summary")
     def summary(request: Request) -> Response:
         review, reviewer = review_of(request), reviewer_of(request)
-        findings = Findings(review) if is_revealed(request) else None
+        review_results = ReviewResults(review) if is_revealed(request) else None
         return page(
             "summary",
             review=review,
-            findings=findings,
+            review_results=review_results,
             reviewer=reviewer,
             exports=report.EXPORTS,
             has_chat=has_chat,
@@ -83,7 +83,7 @@ def judge_routes(home: Home, review_of: Callable[[Request], Review], has_chat: b
             raise NotFoundError("There is no such export.")
         if not is_revealed(request):
             raise FrametalkError("An export names the candidates, so it waits for the reveal.")
-        document = report.export(name, Findings(review_of(request)), home.pictures)
+        document = report.export(name, ReviewResults(review_of(request)), pictures)
         headers = {"Content-Disposition": f'attachment; filename="{name}"', **UNCACHED}
         return Response(document, media_type=EXPORT_TYPES[name.partition(".")[2]], headers=headers)
 

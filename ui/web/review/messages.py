@@ -7,13 +7,13 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ValidationError
 
 from pipeline import FrametalkError
-from pipeline.review.judging import Sheet, Side
-from pipeline.review.report import TEMPLATES
-from pipeline.settings import explain
+from pipeline.review.judging import CaseView, Side
+from pipeline.settings import describe_setting_error
 from pipeline.strings import clock
 from ui import wording
+from ui.server.bodies import body_of
+from ui.server.templates import render
 from ui.web.markdown import render_answer
-from ui.web.routes import body_of
 from ui.web.view import file_state
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -26,16 +26,18 @@ def parsed(request: Request, model: type[Body]) -> Body:
         return model.model_validate_json(b"".join(body_of(request)))
     except ValidationError as error:
         is_named = error.errors()[0]["loc"]
-        raise FrametalkError(explain(error) if is_named else "This request is not a JSON object.") from error
+        raise FrametalkError(
+            describe_setting_error(error) if is_named else "This request is not a JSON object."
+        ) from error
 
 
 def page(name: str, root: str = "../../", **values: Any) -> HTMLResponse:
     """`root` leads from the page to the server's, which a proxy may have put under any path."""
-    html = TEMPLATES.get_template(f"templates/review/{name}.html").render(root=root, page=name, **values)
+    html = render(f"review/{name}", root=root, page=name, **values)
     return HTMLResponse(html, headers=UNCACHED)
 
 
-def sheet_state(sheet: Sheet) -> dict[str, object]:
+def sheet_state(sheet: CaseView) -> dict[str, object]:
     case = sheet.case
     upload_ids = {upload.sha256: upload.id for upload in sheet.uploads}
     return {

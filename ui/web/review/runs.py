@@ -9,23 +9,22 @@ from pydantic import Base64Bytes, BaseModel
 
 from pipeline import FrametalkError
 from pipeline.conversation import Upload
-from pipeline.review import feedback as keeping
-from pipeline.review import intake, suites
-from pipeline.review import suite_files as tables
+from pipeline.errors import NotFoundError
+from pipeline.review import feedback, intake, suite_files, suites
 from pipeline.review.records import Case
 from pipeline.review.review import Review
 from pipeline.review.runs import count_answers
-from pipeline.review.service import Workbench
-from pipeline.store.uploads import NotFoundError
+from pipeline.review.service import ReviewService
+from pipeline.store.uploads import UploadStore
 from pipeline.strings import count, one_line
 from ui import wording
 from ui.server.auth import owner_of
 from ui.web.review.messages import page, parsed
 
-MOST_RUNS = 4  # of one visitor's, under way or waiting
+MAX_RUNS = 4  # of one visitor's, under way or waiting
 
 
-class Order(BaseModel):
+class RunOrder(BaseModel):
     """It is sent twice: to learn which files are needed, and again once those are uploaded."""
 
     title: str
@@ -44,7 +43,7 @@ class Order(BaseModel):
         name = suites.table_among(self.title, self.tables)
         if name.lower() == suites.QUESTIONS:
             return suites.from_folder(
-                self.title, self.paths, tables.as_text(name, self.tables[name]).splitlines()
+                self.title, self.paths, suite_files.as_text(name, self.tables[name]).splitlines()
             )
         paths = self.by_name()
         return suites.from_table(name, self.tables[name], lambda file: suites.folded(file) in paths)
@@ -58,57 +57,57 @@ class Order(BaseModel):
         return {n: n if n in exact else paths[suites.folded(n)] for case in cases for n in case.files}
 
 
-def run_routes(workbench: Workbench) -> APIRouter:
-    router, home = APIRouter(prefix="/review", include_in_schema=False), workbench.home
+def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter:
+    router, reviews = APIRouter(prefix="/review", include_in_schema=False), review_service.reviews
 
     def own(request: Request, review_id: str) -> Review:
-        review = home.reviews.get(review_id)
+        review = reviews.get(review_id)
         if review.owner != owner_of(request):
             raise NotFoundError("There is no such review.")
         return review
 
     def check_room(request: Request) -> None:
-        if sum(map(workbench.is_running, home.reviews.owned(owner_of(request)))) >= MOST_RUNS:
-            raise HTTPException(429, f"You have {MOST_RUNS} runs under way; wait for one, or stop it.")
+        if sum(map(review_service.is_running, reviews.owned(owner_of(request)))) >= MAX_RUNS:
+            raise HTTPException(429, f"You have {MAX_RUNS} runs under way; wait for one, or stop it.")
 
     @router.get("/")
     def index() -> Response:
-        return page("index", root="../", names=list(workbench.candidates), has_chat=True)
+        return page("index", root="../", names=list(review_service.candidates), has_chat=True)
 
     @router.get("/list")
     def listed(request: Request) -> list[dict[str, object]]:
-        return [_state(review, workbench) for review in home.reviews.owned(owner_of(request))]
+        return [_state(review, review_service) for review in reviews.owned(owner_of(request))]
 
     @router.post("/check")
     def check(request: Request) -> list[str]:
         check_room(request)
-        order = parsed(request, Order)
-        workbench.named(order.candidates)
+        order = parsed(request, RunOrder)
+        review_service.named(order.candidates)
         return [] if order.collected else sorted(set(order.needed(order.cases()).values()))
 
     @router.post("/runs")
     def start(request: Request) -> str:
         check_room(request)
-        owner, order = owner_of(request), parsed(request, Order)
-        candidates = workbench.named(order.candidates)
+        owner, order = owner_of(request), parsed(request, RunOrder)
+        candidates = review_service.named(order.candidates)
         files: dict[str, Upload | str] = {}
         if order.collected:
             suite = own(request, order.collected)
             cases = list(suite.cases().values())
-            files |= keeping.files_of(suite)
+            files |= feedback.files_of(suite)
         else:
             for name, path in order.needed(cases := order.cases()).items():
                 error = one_line(order.errors.get(path) or f"{path} was not uploaded.")[:500]
-                files[name] = home.uploads.get(owner, order.uploads[path]) if path in order.uploads else error
-        review = home.reviews.open(owner, "run", order.title, checks_looking=order.check_looking)
+                files[name] = uploads.get(owner, order.uploads[path]) if path in order.uploads else error
+        review = reviews.open(owner, "run", order.title, checks_looking=order.check_looking)
 
         def attach(name: str) -> Upload | str:
             file = files.get(name, f"{name} is not in the suite.")
-            return file if isinstance(file, str) else home.uploads.share(file, review.file_owner)
+            return file if isinstance(file, str) else uploads.share(file, review.file_owner)
 
-        intake.take_in(review, cases, attach, lambda progress: None)
-        home.uploads.discard(owner, [file for file in files.values() if isinstance(file, Upload)])
-        workbench.start(review, candidates)
+        intake.import_cases(review, cases, attach, lambda progress: None)
+        uploads.discard(owner, [file for file in files.values() if isinstance(file, Upload)])
+        review_service.start(review, candidates)
         return review.id
 
     @router.post("/{review_id}/resume")
@@ -117,11 +116,11 @@ def run_routes(workbench: Workbench) -> APIRouter:
         if review.kind != "run":
             raise FrametalkError("Only a run can be resumed.")
         check_room(request)
-        workbench.start(review, workbench.named(list(review.candidates().values())))
+        review_service.start(review, review_service.named(list(review.candidates().values())))
 
     @router.post("/{review_id}/stop")
     def stop(request: Request, review_id: str) -> None:
-        workbench.stop(own(request, review_id))
+        review_service.stop(own(request, review_id))
 
     @router.post("/{review_id}/share")
     def share(request: Request, review_id: str, on: bool) -> None:
@@ -130,8 +129,8 @@ def run_routes(workbench: Workbench) -> APIRouter:
 
     @router.delete("/{review_id}")
     def delete(request: Request, review_id: str) -> None:
-        workbench.stop(review := own(request, review_id))
-        home.reviews.delete(review)
+        review_service.stop(review := own(request, review_id))
+        reviews.delete(review)
 
     @router.get("/{review_id}/suite.zip")
     def suite_file(request: Request, review_id: str) -> Response:
@@ -141,7 +140,7 @@ def run_routes(workbench: Workbench) -> APIRouter:
 
         def chunks() -> Iterator[bytes]:
             with tempfile.TemporaryFile() as file:
-                keeping.write_suite(home, suite, file)
+                feedback.write_suite(uploads, suite, file)
                 file.seek(0)
                 yield from iter(lambda: file.read(2**20), b"")
 
@@ -151,11 +150,11 @@ def run_routes(workbench: Workbench) -> APIRouter:
     return router
 
 
-def _state(review: Review, workbench: Workbench) -> dict[str, object]:
+def _state(review: Review, review_service: ReviewService) -> dict[str, object]:
     state: dict[str, object] = {"id": review.id, "kind": review.kind, "title": review.title}
     if review.kind != "run":
         return state | {"status": count(len(review.case_ids()), "case")}
-    is_running, run = workbench.is_running(review), workbench.runs.get(review.id)
+    is_running, run = review_service.is_running(review), review_service.runs.get(review.id)
     done, total = (run.done, run.total) if run else count_answers(review)
     status = [f"{done:,} of {count(total, 'answer')}"]
     if run and is_running:

@@ -22,7 +22,7 @@ VIDEO = clip(96, 40, 0.0, 1.5, 4.0)  # a batch of frames and a half
 
 @pytest.mark.parametrize("name", COMPILED_FAMILIES)
 def test_logits_are_those_of_transformers(load, compiled, tiny, name, tmp_path):
-    asked = Asked(load(compiled(name), backend="neuron", detail="exact"), MediaCache(tmp_path, 10**8))
+    asked = Asked(load(compiled(name), backend="neuron"), MediaCache(tmp_path, 10**8))
     reference = Reference(tiny(name))
     assert difference(asked, reference, [asking(photo(asked.model))])[0] < TOLERANCE
     assert difference(asked, reference, [asking(VIDEO)], read_backwards)[0] > 10 * TOLERANCE
@@ -41,7 +41,7 @@ def test_blip2_keeps_its_frame_position_embeddings(load, tmp_path):
     expected = eager([asking(VIDEO)])[2]
     shutil.rmtree(weights.parent)  # the compiled folder is all that it needs
     model = load(tmp_path / "out")
-    assert model.family.most_frames == 4
+    assert model.family.max_frames == 4
     got = Asked(model, MediaCache(tmp_path / "b", 10**8))([asking(VIDEO)])[2]
     assert np.abs(got - expected).max() < TOLERANCE
 
@@ -56,8 +56,8 @@ def test_a_chat_reuses_its_prefix_and_is_called_a_rehearsal(load, compiled, chat
 
 
 def test_frames_that_another_back_end_reduced_are_shown_whole(load, compiled, tmp_path):
-    asked = Asked(load(compiled("smolvlm"), detail="fast"), MediaCache(tmp_path, 10**8))
-    assert asked.model.family.frame_edge == 0
+    asked = Asked(load(compiled("smolvlm")), MediaCache(tmp_path, 10**8))
+    assert asked.model.family.frame_edge("fast") == 0
     assert asked([asking(replace(VIDEO, edge=16))])[0] == asked([asking(VIDEO)])[0]
 
 

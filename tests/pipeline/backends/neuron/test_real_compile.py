@@ -17,6 +17,7 @@ from pipeline.store.pictures import PictureReader
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
 from tests.support.files import SCENES
+from tests.support.internals import services_of
 from tests.support.parity import Asked, Reference, asking
 
 ROOT = Path(__file__).parents[4]
@@ -37,15 +38,17 @@ def test_a_video_its_follow_up_and_a_second_chat(target, out, load, chat_with, t
     command = [sys.executable, "-c", "from ui.cli import main; main()", "compile", *flags]
     subprocess.run([*command, "--model", REAL_MODEL, "--out", out], check=True, cwd=ROOT)
 
-    model = load(out, backend="neuron", device="auto", detail="exact")
-    chat = chat_with(model, frames=3)  # a batch, and a padded one
+    model = load(out, backend="neuron", device="auto")
+    chat = chat_with(model, frames=3, detail="exact")  # a batch, and a padded one
     first = answer(chat, "What animal is at the end?", [SCENES], max_tokens=12)
     assert "cat" in first.answer.lower()
 
     video = asking(*chat.history().turns("chat")[0].media, text="What animal is at the end?")
     follow_up = [video, Message("assistant", "A cat."), asking(text="And what came before the cat? " * 20)]
     other = [asking(text="Name a colour.")]
-    asked = Asked(model, MediaCache(tmp_path / "media", 10**8), read := PictureReader(chat._pictures))
+    asked = Asked(
+        model, MediaCache(tmp_path / "media", 10**8), read := PictureReader(services_of(chat).pictures)
+    )
     results = [asked([video])]
     _, done, _ = asked(follow_up)
     assert 128 < done.cached_tokens < 320 < done.prompt_tokens - 64  # the buckets are 320 and 1,280

@@ -10,7 +10,7 @@ def ask(load, tmp_path):
 
     def ask(folder, backend="torch", **fields):
         fields = {name: str(value) for name, value in fields.items()}
-        model = load(folder, backend=backend, quantize="none", detail="exact", kv_cache_mb=1, **fields)
+        model = load(folder, backend=backend, quantize="none", kv_cache_mb=1, **fields)
         return Asked(model, MediaCache(tmp_path / "media", 10**8))
 
     return ask

@@ -1,0 +1,59 @@
+"""The Answerer seam: a conversation goes in, and a stream of events comes out."""
+
+import threading
+import time
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pipeline.conversation import MediaInfo, Message, ModelIdentity, Shown
+from pipeline.events import Event
+from pipeline.settings import AnswerSettings, Detail
+
+
+class TokenCosts(Protocol):
+    """How many tokens text and media take in one model's prompt. The planner needs nothing else."""
+
+    message_tokens: int  # the most that the chat template adds to a message
+    max_frames: int | None  # per video
+
+    def frame_edge(self, detail: Detail) -> int:
+        """The `Shown.edge` for the frames of a video's overview."""
+
+    def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
+        """The (rows, columns) to cut an image into. It stays within `limit` units unless detail is exact."""
+
+    def text_tokens(self, text: str) -> int: ...
+
+    def media_tokens(self, shown: Shown) -> int: ...
+
+
+@dataclass(frozen=True)
+class AnswerRequest:
+    messages: Sequence[Message]  # already fitted to the context window
+    settings: AnswerSettings = field(default_factory=AnswerSettings)
+    # A local model finds the detail in each `Shown`. A remote one needs it to size the images that it sends.
+    detail: Detail = "balanced"
+    started: float = field(default_factory=time.perf_counter)  # the time to first token counts from here
+    forced_tokens: tuple[int, ...] = ()  # a local model begins with these, to resume another's answer
+
+    @property
+    def is_first_turn(self) -> bool:
+        return not any(message.role == "assistant" for message in self.messages)
+
+
+class Answerer(Protocol):
+    """Setting `stop` ends `answer` or `prefill` quickly."""
+
+    identity: ModelIdentity
+    costs: TokenCosts
+    context: int  # tokens
+
+    def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
+        """Stream the answer, ending with `Done`. An error is raised after `Done`, so partial text survives."""
+
+    def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
+        """Fill the caches up to the end of the last file, at a lower priority than any question."""
+
+    def render(self, messages: Sequence[Message]) -> str:
+        """Return the prompt as text for people to read."""

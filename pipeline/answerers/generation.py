@@ -1,0 +1,83 @@
+"""Starting and ending an `Answer`. Every Answerer that samples tokens itself shares this."""
+
+import logging
+import threading
+from collections.abc import Callable, Generator
+from queue import SimpleQueue
+from typing import Protocol
+
+from pipeline.answerers.base import AnswerRequest
+from pipeline.engine.answer import Answer
+from pipeline.engine.detokenizer import Detokenizer
+from pipeline.errors import ContextLengthError, FrametalkError, UpstreamError, error_summary
+from pipeline.events import Done, Event, Notice
+from pipeline.families.chat_template import ChatTemplate
+from pipeline.settings import AnswerSettings
+from pipeline.strings import count
+
+log = logging.getLogger(__name__)
+
+
+class PromptFormat(Protocol):
+    """A family, or the prompter of a model that runs through plain transformers."""
+
+    template: ChatTemplate
+    end_tokens: frozenset[int]
+
+    def detokenizer(self) -> Detokenizer: ...
+
+
+def max_new_tokens(settings: AnswerSettings, prompt_tokens: int, context: int) -> int:
+    """The longest answer that fits. The planner only estimated the prompt's length, so it is checked here."""
+    if prompt_tokens >= context:
+        raise ContextLengthError(
+            f"This chat needs {prompt_tokens:,} tokens and the model has room for {context:,}; "
+            "start a new one, or attach fewer files."
+        )
+    return min(settings.max_tokens, context - prompt_tokens)
+
+
+def start_answer(
+    request: AnswerRequest,
+    prompt_format: PromptFormat,
+    max_tokens: int,
+    emit: Callable[[Event], None],
+    stop: threading.Event,
+) -> Answer:
+    stop_strings = (*request.settings.stop, *prompt_format.template.stops)
+    return Answer(
+        request.settings.model_copy(update={"stop": stop_strings}),
+        max_tokens=max_tokens,
+        detokenizer=prompt_format.detokenizer(),
+        end_tokens=prompt_format.end_tokens,
+        emit=emit,
+        stop=stop,
+        started=request.started,
+        forced_tokens=request.forced_tokens,
+    )
+
+
+def stream_answer(
+    answer: Answer, events: SimpleQueue[Event], settings: AnswerSettings
+) -> Generator[Event, None, None]:
+    """Yield the compute thread's events. When this ends, that thread has released the request."""
+    try:
+        while not isinstance(event := events.get(), Done):
+            yield event
+    finally:
+        answer.cancel()
+        answer.finished.wait()
+    yield from final_events(answer, event, settings)
+
+
+def final_events(answer: Answer, done: Done, settings: AnswerSettings) -> Generator[Event, None, None]:
+    """Yield a notice if the answer was cut off, and then `done`. Raise the answer's error, if it has one."""
+    if done.finish == "length":
+        cause = "the end of the context" if answer.max_tokens < settings.max_tokens else "its limit"
+        yield Notice(f"The answer was cut off at {cause}, {count(answer.max_tokens, 'token')}.")
+    yield done
+    if isinstance(answer.error, FrametalkError):
+        raise answer.error
+    if answer.error:
+        log.debug("A request failed", exc_info=answer.error)
+        raise UpstreamError(f"The model could not answer: {error_summary(answer.error)}.") from answer.error

@@ -1,0 +1,48 @@
+"""Describes settings in a form that can be compared and stored."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from pipeline.models.files import MODEL_FILES, PICKLED_FILES, TRAINED_BESIDE_LORA
+from pipeline.settings import Settings
+
+SOURCES = ("model", "adapter", "delta", "chat_template")  # each of these may be a path
+PROCESS_SETTINGS = {"home", "cache", "media_cache_mb", "weights_cache_mb"}  # the same for all models
+UNRECORDED = {"kv_cache_mb", "gpu_share", "remote_key", "remote_timeout"}  # these change no answer
+LOAD_SETTINGS = (
+    *SOURCES,
+    "files",
+    "backend",
+    "device",
+    "quantize",
+    "trust_remote_code",
+    "context",
+    "base_url",
+)
+
+
+def describe_settings(settings: Settings) -> dict[str, Any]:
+    """Return every setting that affects answers, as JSON. `files` has a fingerprint of each local folder."""
+    values = settings.model_dump(mode="json", exclude=PROCESS_SETTINGS | UNRECORDED)
+    paths = {name: Path(values[name]).expanduser() for name in SOURCES if values[name]}
+    folders = {name: path for name, path in paths.items() if path.is_dir()}
+    return {
+        **values,
+        **{name: str(folder.resolve()) for name, folder in folders.items()},
+        "files": [fingerprint(folder) for folder in folders.values()],
+    }
+
+
+def model_key(settings: Settings) -> str:
+    """Settings with the same key can share one loaded model."""
+    described = describe_settings(settings)
+    return repr([described[name] for name in LOAD_SETTINGS])
+
+
+def fingerprint(folder: Path) -> str:
+    """Changes when a file is overwritten, even by a copy that keeps its size and modification time."""
+    patterns = (*MODEL_FILES, *PICKLED_FILES, TRAINED_BESIDE_LORA)
+    stats = [(path.name, path.stat()) for pattern in patterns for path in sorted(folder.glob(pattern))]
+    facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]

@@ -1,0 +1,47 @@
+"""Browser-playable previews of stored videos. Each is made once, in the background, and cached."""
+
+from contextlib import closing
+from pathlib import Path
+
+from pipeline.conversation import Upload
+from pipeline.errors import FrametalkError, writing
+from pipeline.events import Progress
+from pipeline.media.preview import Form, write_preview
+from pipeline.media.sound import has_sound
+from pipeline.media.video import VideoSource
+from pipeline.runtime.tasks import Task, TaskQueue
+from pipeline.store.media_cache import MediaCache
+from pipeline.store.pictures import DECODING_VERSION, PictureStore
+
+STAGE = "Making a preview"
+
+
+class PreviewStore:
+    def __init__(self, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue) -> None:
+        self._pictures = pictures
+        self._cache = cache
+        self._tasks = tasks
+
+    def get(self, upload: Upload, form: Form) -> Task[Path | None]:
+        """Starts it if need be."""
+        entry = (upload.sha256, f"preview {DECODING_VERSION}", f".{form}")
+        if task := self._tasks.get(entry):
+            if task.result is None or task.result.exists():
+                return task
+            self._tasks.forget(entry)  # the cache has dropped it
+        path = self._pictures.path(upload)
+
+        def work(task: Task[Path | None]) -> None:
+            with (
+                writing(f"the preview of {upload.name}"),
+                closing(self._pictures.open(upload)) as source,
+                self._cache.creating(*entry) as target,
+            ):
+                sound = path if isinstance(source, VideoSource) and has_sound(path, upload.name) else None
+                write_preview(source, sound, target, form, lambda share: task.advance(STAGE, share))
+            task.result = self._cache.find(*entry)
+            if task.result is None:
+                raise FrametalkError("The preview does not fit in the cache; raise --media-cache-mb.")
+
+        saved = self._cache.find(*entry)
+        return self._tasks.start(entry, Task(path, Progress(STAGE), saved), None if saved else work)
