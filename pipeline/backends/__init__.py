@@ -1,1 +1,4 @@
-"""What runs a model's two halves. `contracts` has the seams; each back end is imported only when used."""
+"""The back ends that run a model's vision encoder and decoder.
+
+They implement `pipeline.engine.contracts`. Each back end is imported only when it is used.
+"""

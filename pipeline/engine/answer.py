@@ -1,4 +1,4 @@
-"""One answer as it is written: logits in, text and figures out. Whoever runs the model drives it."""
+"""Turns one answer's logits into streamed text and timing statistics."""
 
 import threading
 import time
@@ -13,7 +13,11 @@ from pipeline.settings import AnswerSettings
 
 
 class Answer:
-    """`emit` is called on the worker's thread, last of all with `Done`. `stop` and `cancel` work from any."""
+    """An answer being generated. The code that runs the model calls `advance`, and finally `finish`.
+
+    `emit` is called on the compute thread, and its last event is `Done`. Any thread may set `stop` or call
+    `cancel`.
+    """
 
     def __init__(
         self,
@@ -33,15 +37,15 @@ class Answer:
         self.finished = threading.Event()
         self.error: Exception | None = None
 
-        self._stop = stop  # the caller's, and perhaps shared with other answers
+        self._stop = stop  # owned by the caller, and possibly shared with other answers
         self._cancelled = False
         self._end_tokens = end_tokens
         self._sample = Sampler(settings)
         self._text = StopStringBuffer(detokenizer, settings.stop)
         self._started = started
         self._forced_tokens = iter(forced_tokens)
-        self._emitted = 0  # tokens
-        self._sampled: list[float] = []  # when each token was
+        self._num_emitted_tokens = 0
+        self._token_times: list[float] = []
 
     @property
     def is_cancelled(self) -> bool:
@@ -51,9 +55,9 @@ class Answer:
         self._cancelled = True
 
     def advance(self, logits: np.ndarray) -> Finish | None:
-        """Take the next token, and say why the answer is over if it is."""
+        """Sample the next token and emit its text. Return the finish reason, or None to continue."""
         token = self._sample(logits, next(self._forced_tokens, None))
-        self._sampled.append(time.perf_counter())
+        self._token_times.append(time.perf_counter())
         if token in self._end_tokens:
             return "end"
         self.token_ids.append(token)
@@ -64,10 +68,10 @@ class Answer:
         return "length" if len(self.token_ids) == self.max_tokens else None
 
     def finish(self, reason: Finish, *, prompt_tokens: int, computed: int, frames_encoded: int) -> None:
-        """`computed` is how many of the prompt's tokens no cache had."""
+        """Flush the remaining text and emit `Done`. `computed` counts the prompt tokens that no cache had."""
         if piece := self._text.flush():
             self._emit_text(piece)
-        times = self._sampled
+        times = self._token_times
         self.emit(
             Done(
                 answer=self._text.text,
@@ -83,5 +87,5 @@ class Answer:
         self.finished.set()
 
     def _emit_text(self, piece: str) -> None:
-        self.emit(Text(piece, tuple(self.token_ids[self._emitted :])))
-        self._emitted = len(self.token_ids)
+        self.emit(Text(piece, tuple(self.token_ids[self._num_emitted_tokens :])))
+        self._num_emitted_tokens = len(self.token_ids)

@@ -1,4 +1,4 @@
-"""The seams that a back end implements."""
+"""The interfaces that a back end implements for the engine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,50 +9,53 @@ import numpy as np
 
 @dataclass(frozen=True)
 class DecoderRow:
-    """One sequence's share of a decoder step."""
+    """One sequence's input to a forward pass: a prefill chunk, or a single token to decode."""
 
     embeddings: np.ndarray  # [new tokens, width]
     positions: np.ndarray  # [axes, new tokens], from the family
-    blocks: Sequence[int]  # in order; they cover at least past + new tokens
+    blocks: Sequence[int]  # the block table; it covers at least past + new tokens
     past: int  # tokens already in those blocks
 
 
 class Decoder(Protocol):
-    """A language model over a pool of KV blocks. It owns the memory; the engine says who uses which block."""
+    """A language model with a paged KV cache. It owns the KV blocks, and the engine allocates them."""
 
     block_size: int
     num_blocks: int
-    chunk_tokens: int  # a prompt is read in pieces of this size: enough to be efficient, and soon over
+    chunk_tokens: int  # the chunk size for chunked prefill: large enough to be efficient, yet quick to run
 
     def embed(self, token_ids: Sequence[int]) -> np.ndarray:
-        """[tokens, width]"""
+        """Return the tokens' embeddings: [tokens, width]."""
 
     def step(self, rows: Sequence[DecoderRow]) -> np.ndarray:
-        """Write each row's new keys and values after its past; return its last logits: [rows, vocabulary].
+        """Run one forward pass, and return the logits of each row's last token: [rows, vocabulary].
 
-        Rows may differ in length and share full blocks. What a block holds beyond `past` has no effect.
+        Each row's new keys and values are written after its `past` tokens. Rows may differ in length and
+        may share full blocks. Whatever a block holds beyond `past` must not affect the result.
         """
 
     def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
-        """A copy of these blocks for `load_blocks`. In each array, the first axis is the block."""
+        """Return a copy of these KV blocks for `load_blocks`. The first axis of each array is the block."""
 
     def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None: ...
 
 
 class VisionEncoder(Protocol):
-    batch_size: int  # the most units in one call
+    """A vision encoder with its projector. A unit is the picture or pictures it takes as one input."""
+
+    batch_size: int  # the maximum number of units per call
 
     def encode(self, units: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        """Each unit's pixels, as its family prepared them, to its embeddings: [tokens, width]."""
+        """Return each unit's embeddings, [tokens, width], given its pixels as the family prepared them."""
 
 
 class PatchEncoder(Protocol):
-    """A vision encoder that can take most of a picture over from the one before."""
+    """A vision encoder that can reuse the previous frame's activations for unchanged patches."""
 
     patch_size: int  # in pixels
 
     def blank(self, patches: int) -> np.ndarray:
-        """Room for what is kept of each patch."""
+        """Allocate the per-patch activations that `update` carries from one frame to the next."""
 
-    def update(self, pixels: np.ndarray, changed: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        """The embeddings, with only these patches recomputed. It writes those into `kept`."""
+    def update(self, pixels: np.ndarray, changed: np.ndarray, activations: np.ndarray) -> np.ndarray:
+        """Recompute only the `changed` patches, write them into `activations`, and return the embeddings."""

@@ -1,4 +1,4 @@
-"""Turns a stream of tokens into text, and holds back anything that may be the start of a stop string."""
+"""The detokenizer turns tokens into text, holding back anything that may begin a stop string."""
 
 from collections.abc import Callable, Sequence
 
@@ -19,17 +19,17 @@ class IncrementalDetokenizer:
 
 
 class FallbackDetokenizer:
-    """For a tokenizer that cannot stream. It decodes the whole answer again after every token."""
+    """A detokenizer for tokenizers that cannot stream. It decodes the whole answer after every token."""
 
     def __init__(self, decode: Callable[[list[int]], str]) -> None:
         self._decode = decode
         self._tokens: list[int] = []
-        self._emitted = 0  # characters
+        self._num_emitted_chars = 0
 
     def __call__(self, token: int) -> str:
         self._tokens.append(token)
-        piece = self._decode(self._tokens).rstrip("\N{REPLACEMENT CHARACTER}")[self._emitted :]
-        self._emitted += len(piece)
+        piece = self._decode(self._tokens).rstrip("\N{REPLACEMENT CHARACTER}")[self._num_emitted_chars :]
+        self._num_emitted_chars += len(piece)
         return piece
 
 
@@ -37,7 +37,7 @@ class StopStringBuffer:
     """Releases text only once it is whole characters and cannot be the start of a stop string."""
 
     def __init__(self, detokenizer: Detokenizer, stops: Sequence[str]) -> None:
-        self.text = ""  # all that has been released
+        self.text = ""  # all the text released so far
         self.stopped = False
         self._detokenize = detokenizer
         self._stops = stops
@@ -46,7 +46,7 @@ class StopStringBuffer:
     def push(self, token: int) -> str:
         self._held += self._detokenize(token)
         if not self.text:
-            self._held = self._held.lstrip()  # the space after "Assistant:" belongs to the template
+            self._held = self._held.lstrip()  # the space after "Assistant:" belongs to the chat template
 
         found = [at for stop in self._stops if (at := self._held.find(stop)) >= 0]
         if found:
@@ -62,7 +62,7 @@ class StopStringBuffer:
         return self._release(next(undecided, len(self._held)))
 
     def flush(self) -> str:
-        """The end of the answer: what looked like the start of a stop string was not one."""
+        """Release the held text. Call it when the answer ends and no stop string can be completed."""
         return self._release(len(self._held))
 
     def _release(self, length: int) -> str:

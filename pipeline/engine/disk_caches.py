@@ -1,4 +1,7 @@
-"""The engine's caches on disk. They let a chat continue after a restart without encoding its files again."""
+"""The disk storage for KV offload and for the encoder cache.
+
+Both let a chat continue after a restart without encoding its files again.
+"""
 
 from collections.abc import Callable
 
@@ -12,7 +15,9 @@ from pipeline.store.media_cache import KV_SUFFIX, MediaCache
 from pipeline.store.pictures import DECODING_VERSION
 
 EMBEDDINGS_SUFFIX = ".safetensors"
-MAX_KV_SHARE = 0.25  # of the cache; transcripts and indexes cost far more for their size
+# The largest fraction of the media cache that one KV entry may take. The transcripts and indexes that it
+# would evict cost far more per byte to rebuild.
+MAX_KV_SHARE = 0.25
 
 
 class DiskKVStore:
@@ -35,7 +40,7 @@ class DiskKVStore:
 
 
 class DiskEncoderCache:
-    """For one request. A cache that cannot be written costs one notice, not the answer."""
+    """One request's access to the encoder cache. Failed writes cause one notice, and the answer goes on."""
 
     def __init__(self, cache: MediaCache, model_key: str, notify: Callable[[str], None]) -> None:
         self._cache = cache

@@ -1,4 +1,4 @@
-"""Visual embeddings: computed once, then kept on disk by content."""
+"""The encoder cache: visual embeddings are computed once, and then looked up by content."""
 
 from collections.abc import Sequence
 from itertools import takewhile
@@ -30,15 +30,14 @@ class EncoderCache(Protocol):
 
 
 class CachingEmbedder:
-    """One request's source of embeddings."""
+    """One request's `Embedder`. It runs the vision encoder, and writes the results to the encoder cache."""
 
     def __init__(self, model: VisionEncoders, cache: EncoderCache) -> None:
         self.batch_size = model.vision.batch_size
         self._model = model
         self._cache = cache
-        self._tiles: dict[
-            VisualSpan, tuple[np.ndarray, list[np.ndarray]]
-        ] = {}  # pixels, and the features so far
+        # The pixels of each partly encoded image, and the features of its finished tiles.
+        self._tiles: dict[VisualSpan, tuple[np.ndarray, list[np.ndarray]]] = {}
 
     def cached(self, visual: VisualSpan) -> np.ndarray | None:
         return self._cache.get(visual)
@@ -52,15 +51,18 @@ class CachingEmbedder:
             encoded = self._next_tiles(first)
         else:
             encoder = self._model.encoder_for(first)
-            alike = takewhile(lambda v: self._model.encoder_for(v) is encoder and not v.is_tiled, visuals)
-            encoded = encoder.encode([visual.pixels() for visual in alike])
+            batch = takewhile(lambda v: self._model.encoder_for(v) is encoder and not v.is_tiled, visuals)
+            encoded = encoder.encode([visual.pixels() for visual in batch])
         encoded = [visual.assemble(features) for visual, features in zip(visuals, encoded, strict=False)]
         for visual, embeddings in zip(visuals, encoded, strict=False):
             self._cache.put(visual, embeddings)
         return encoded
 
     def _next_tiles(self, visual: VisualSpan) -> list[np.ndarray]:
-        """A batch a step, so that Stop need not wait for a whole photo. Empty until all are done."""
+        """Encode the next batch of an image's tiles. Return [features] once all are done, and [] until then.
+
+        Each step encodes only one batch, so that cancelling need not wait for a whole photo.
+        """
         pixels, done = self._tiles.pop(visual) if visual in self._tiles else (visual.pixels(), [])
         done += self._model.vision.encode(list(pixels[len(done) :][: self.batch_size]))
         if len(done) == len(pixels):

@@ -1,4 +1,8 @@
-"""The step: decode every running answer, then do one bounded piece of other work."""
+"""The engine's step loop, with continuous batching and chunked prefill.
+
+Each step admits waiting requests, decodes one token for every running answer in a single batch, and then
+does one bounded piece of prefill work for one request.
+"""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -15,14 +19,18 @@ from pipeline.engine.prompt import VisualSpan
 from pipeline.engine.scheduler import Scheduler
 from pipeline.events import Finish, Progress
 
-# Encoding a unit or prefilling a full chunk takes as long as dozens of tokens. Without these steps in
-# between, running answers would crawl at one token a piece while somebody else's video is watched.
+# Long work is encoding a batch of units or prefilling a full chunk, and takes as long as dozens of decode
+# steps. Without this many decode steps after it, running answers would get only one token per chunk while
+# another request's video is prefilled.
 DECODE_STEPS_AFTER_LONG_WORK = 16
 MAX_RUNNING = 16
 
 
 class Engine:
-    """Owns no thread. `submit` may be called from any; `step` from one at a time."""
+    """Runs jobs on one decoder, and has no thread of its own.
+
+    Any thread may call `submit`. Only one thread at a time may call `step`.
+    """
 
     def __init__(
         self, decoder: Decoder, kv_store: KVStore | None = None, *, max_running: int = MAX_RUNNING
@@ -43,7 +51,7 @@ class Engine:
 
     def step(self) -> None:
         while self._arrivals:
-            with self._failing_alone(job := self._arrivals.popleft()):
+            with self._isolating_failure(job := self._arrivals.popleft()):
                 self._scheduler.add(job)
                 if self._kv_store is not None:
                     job.offloader = KVOffloader(
@@ -53,7 +61,7 @@ class Engine:
             if job.answer.is_cancelled:
                 self._finish(job, "stopped")
         for job in self._scheduler.waiting():
-            with self._failing_alone(job):
+            with self._isolating_failure(job):
                 if not self._scheduler.admit(job):
                     break
 
@@ -62,8 +70,8 @@ class Engine:
             self._decode_steps_owed = max(self._decode_steps_owed - 1, 0)
             self._decode(decoding)
 
-        if prefilling := self._scheduler.next_prefill(self._has_time):
-            with self._failing_alone(prefilling):
+        if prefilling := self._scheduler.next_prefill(self._allows_long_work):
+            with self._isolating_failure(prefilling):
                 self._scheduler.catch_up(prefilling)
                 if prefilling.table:
                     self._prefill(prefilling)
@@ -75,20 +83,24 @@ class Engine:
             if len(jobs) == 1:
                 self._fail(jobs[0], error)
             else:
-                # Nothing was recorded, so each can take the same step again and show whose fault it was.
+                # Nothing was recorded, so each job can retry the step alone. Only the faulty ones fail.
                 for job in jobs:
                     self._decode([job])
             return
         for job, row_logits in zip(jobs, logits, strict=True):
-            with self._failing_alone(job):
-                self._computed(job, 1, row_logits)
+            with self._isolating_failure(job):
+                self._process_output(job, 1, row_logits)
 
     def _next_token_row(self, job: Job) -> DecoderRow:
         position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
         return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
 
     def _prefill(self, job: Job) -> None:
-        """Take blocks from the shelf, or encode the next chunk's first missing units, or run the chunk."""
+        """Do one piece of a job's chunked prefill.
+
+        That is the first of these that applies: restore offloaded KV blocks, encode a batch of the next
+        chunk's missing units, or run the chunk through the decoder.
+        """
         if job.offloader and job.table and job.offloader.restore(job.table):
             return
         start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, job.prompt_length)
@@ -96,15 +108,15 @@ class Engine:
         visuals = [segment for segment, _ in parts if isinstance(segment, VisualSpan)]
         job.embeddings = {visual: job.embeddings[visual] for visual in visuals if visual in job.embeddings}
 
-        if missing := list(islice(self._uncached(job, visuals), job.embedder.batch_size)):
+        if missing := list(islice(self._encoder_cache_misses(job, visuals), job.embedder.batch_size)):
             if self._claim_long_work():
-                job.answer.emit(_watching(missing[0]))
+                job.answer.emit(_encoding_progress(missing[0]))
                 encoded = dict(zip(missing, job.embedder.encode(missing), strict=False))
                 job.embeddings |= encoded
                 job.encoded |= {(visual.sha256, visual.time): visual.frames for visual in encoded}
             return
 
-        if end < job.prompt_length:  # the last chunk, which is all of a follow-up, never waits
+        if end < job.prompt_length:  # the last chunk never waits; a follow-up usually has no other
             if not self._claim_long_work():
                 return
             if not visuals:
@@ -118,10 +130,10 @@ class Engine:
         row = self._row(job, np.concatenate(embeddings), job.prompt.positions[:, start:end])
         logits = self._decoder.step([row])
         job.prefilled += end - start
-        self._computed(job, end - start, logits[0])
+        self._process_output(job, end - start, logits[0])
 
-    def _uncached(self, job: Job, visuals: Sequence[VisualSpan]) -> Iterator[VisualSpan]:
-        """On its way, it gives the job those that the cache has."""
+    def _encoder_cache_misses(self, job: Job, visuals: Sequence[VisualSpan]) -> Iterator[VisualSpan]:
+        """Yield the spans that miss the encoder cache. Cache hits are added to `job.embeddings`."""
         for visual in visuals:
             if visual in job.embeddings:
                 continue
@@ -129,14 +141,15 @@ class Engine:
                 yield visual
             else:
                 job.embeddings[visual] = cached
-                job.answer.emit(_watching(visual))
+                job.answer.emit(_encoding_progress(visual))
 
     @property
-    def _has_time(self) -> bool:
+    def _allows_long_work(self) -> bool:
+        """Whether long work may run: no decode steps are owed, or no answer is being decoded."""
         return not (self._decode_steps_owed and self._scheduler.decoding())
 
     def _claim_long_work(self) -> bool:
-        if not self._has_time:
+        if not self._allows_long_work:
             return False
         self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
         return True
@@ -145,7 +158,8 @@ class Engine:
         assert job.table
         return DecoderRow(embeddings, positions, job.table.blocks, job.table.length)
 
-    def _computed(self, job: Job, count: int, logits: np.ndarray) -> None:
+    def _process_output(self, job: Job, count: int, logits: np.ndarray) -> None:
+        """Record `count` newly computed tokens. Once the prompt is prefilled, sample the next token."""
         assert job.table
         self.pool.record(job.table, job.token_keys[job.computed : job.computed + count])
         if job.offloader:
@@ -159,7 +173,8 @@ class Engine:
         self._decoder.load_blocks([target], self._decoder.save_blocks([source]))
 
     @contextmanager
-    def _failing_alone(self, job: Job) -> Iterator[None]:
+    def _isolating_failure(self, job: Job) -> Iterator[None]:
+        """Make an exception fail only this job, so that the other jobs go on."""
         try:
             yield
         except Exception as error:
@@ -175,5 +190,5 @@ class Engine:
         job.finish(reason)
 
 
-def _watching(visual: VisualSpan) -> Progress:
+def _encoding_progress(visual: VisualSpan) -> Progress:
     return Progress("Watching", visual.number, visual.count, visual.name)

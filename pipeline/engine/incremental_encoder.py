@@ -1,4 +1,4 @@
-"""Encoding a video's frame by recomputing only the patches that differ from the frames before it."""
+"""Encodes a video frame by recomputing only the patches that differ from the earlier frames."""
 
 from dataclasses import dataclass
 
@@ -8,47 +8,60 @@ from cachetools import LRUCache
 from pipeline.engine.contracts import PatchEncoder
 from pipeline.engine.prompt import VisualSpan
 
-CHANGE_THRESHOLD = 0.08  # a patch's root mean square difference, in pixels that span 2: 10 of 255
-MAX_VIDEOS = 4  # part-way through: the oldest and all that may overtake it. Each keeps some 45 MB
+# A patch is recomputed above this RMS difference. Pixel values span 2, so it is about 10 levels of 255.
+CHANGE_THRESHOLD = 0.08
+# Partly encoded videos to keep state for, at about 45 MB each: the oldest and those that may overtake it.
+MAX_VIDEOS = 4
 
 
 @dataclass
-class _Seen:
-    """What the next frame needs."""
+class _FrameState:
+    """The state after one frame, from which the next frame is encoded."""
 
-    patches: np.ndarray  # [patches, numbers]: each one's pixels when it was last computed
-    kept: np.ndarray
+    patches: np.ndarray  # [patches, values]: each patch's pixels when it was last computed
+    activations: np.ndarray
     embeddings: np.ndarray
 
 
 class IncrementalEncoder:
-    """For the worker's thread. A frame's embeddings depend on the earlier frames, and on nothing else."""
+    """Encodes a video's frames in order. Use it only on the compute thread.
+
+    A frame's embeddings depend only on that frame and the earlier ones, never on what is cached.
+    """
 
     def __init__(self, encoder: PatchEncoder) -> None:
         self._encoder = encoder
-        self._after = LRUCache[str, _Seen](MAX_VIDEOS)  # by the key of a video's latest frame
+        self._states = LRUCache[str, _FrameState](MAX_VIDEOS)  # by the key of a video's latest frame
 
     def encode(self, wanted: VisualSpan) -> np.ndarray | None:
-        """One frame's work. None if that had to go to an earlier frame, as after a restart: call again."""
-        frame = wanted
-        while frame.previous and frame.previous.key not in self._after:
-            frame = frame.previous
-        seen = self._see(frame.pixels(), self._after.pop(frame.previous.key) if frame.previous else None)
-        if frame.is_followed:
-            self._after[frame.key] = seen
-        return seen.embeddings if frame is wanted else None
+        """Encode one frame, and return its embeddings if that frame is `wanted`.
 
-    def _see(self, pixels: np.ndarray, seen: _Seen | None) -> _Seen:
+        If the preceding frame's state is missing, as after a restart, this encodes an earlier frame instead
+        and returns None. The caller must then call again.
+        """
+        frame = wanted
+        while frame.previous and frame.previous.key not in self._states:
+            frame = frame.previous
+        state = self._encode_frame(
+            frame.pixels(), self._states.pop(frame.previous.key) if frame.previous else None
+        )
+        if frame.is_followed:
+            self._states[frame.key] = state
+        return state.embeddings if frame is wanted else None
+
+    def _encode_frame(self, pixels: np.ndarray, state: _FrameState | None) -> _FrameState:
         size = self._encoder.patch_size
         side = pixels.shape[-1] // size
         patches = pixels.reshape(3, side, size, side, size).transpose(1, 3, 0, 2, 4).reshape(side**2, -1)
-        if seen is None:
-            kept = self._encoder.blank(len(patches))
-            return _Seen(patches, kept, self._encoder.update(pixels, np.arange(len(patches)), kept))
-        # Against when it was last computed, so that a slow fade adds up. Taking each patch's neighbours
-        # too is a third more work, and measured no better.
-        changed = np.flatnonzero(np.square(patches - seen.patches).mean(1) > CHANGE_THRESHOLD**2)
+        if state is None:
+            activations = self._encoder.blank(len(patches))
+            return _FrameState(
+                patches, activations, self._encoder.update(pixels, np.arange(len(patches)), activations)
+            )
+        # Compare each patch with its pixels when it was last computed, so that a slow fade adds up. Also
+        # recomputing its neighbours is a third more work, and measured no better.
+        changed = np.flatnonzero(np.square(patches - state.patches).mean(1) > CHANGE_THRESHOLD**2)
         if len(changed):
-            seen.patches[changed] = patches[changed]
-            seen.embeddings = self._encoder.update(pixels, changed, seen.kept)
-        return seen
+            state.patches[changed] = patches[changed]
+            state.embeddings = self._encoder.update(pixels, changed, state.activations)
+        return state

@@ -1,4 +1,4 @@
-"""One request's life in the engine: its prompt, how far that has been read, and its answer."""
+"""A request's state in the engine: its prompt, its prefill progress and its answer."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -13,15 +13,18 @@ from pipeline.events import Finish
 
 
 class Embedder(Protocol):
-    """Where a visual span's embeddings come from."""
+    """Provides the embeddings of visual spans, from the encoder cache or the vision encoder."""
 
     batch_size: int
 
     def cached(self, visual: VisualSpan) -> np.ndarray | None:
-        """Cheap."""
+        """Return the span's embeddings from the encoder cache, or None. This must be cheap."""
 
     def encode(self, visuals: Sequence[VisualSpan]) -> Sequence[np.ndarray]:
-        """A whole step's work on up to `batch_size` of them. Returns the first ones that are done, if any."""
+        """Do one engine step's worth of encoding on up to `batch_size` spans.
+
+        Returns the embeddings of the leading spans that are finished, which may be none.
+        """
 
 
 class Job(SequenceState):
@@ -31,8 +34,8 @@ class Job(SequenceState):
         self.embedder = embedder
         self.answer = answer
         self.embeddings: dict[VisualSpan, np.ndarray] = {}  # of the spans in the chunk being prefilled
-        self.encoded: dict[tuple[str, float | None], int] = {}  # pictures, counted by file and time
-        self.prefilled = 0
+        self.encoded: dict[tuple[str, float | None], int] = {}  # frames encoded, by (file hash, time)
+        self.prefilled = 0  # prompt tokens that were computed rather than cached
         self.offloader: KVOffloader | None = None
 
     def advance(self, logits: np.ndarray) -> Finish | None:

@@ -1,4 +1,7 @@
-"""A prompt's KV blocks up to the end of each file in it, kept outside the pool so that they outlive it."""
+"""KV offload: saves a prompt's KV blocks up to the end of each media file, and restores them.
+
+The saved blocks survive eviction from the KV cache and a restart of the process.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -14,16 +17,16 @@ from pipeline.engine.prompt import Prompt, VisualSpan
 
 @dataclass(frozen=True)
 class BlockRange:
-    """The full blocks from the end of one file to the end of the next."""
+    """The full KV blocks from the end of one media file in a prompt to the end of the next."""
 
-    sha256: str  # of the file that it ends in
-    key: str  # a hash of the prompt up to its end
+    sha256: str  # of the file in which the range ends
+    key: str  # a hash of the prompt up to the end of the range
     start: int  # in blocks
     end: int
 
 
 class KVStore(Protocol):
-    """Holds what `Decoder.save_blocks` gives. It may lose anything."""
+    """Stores the output of `Decoder.save_blocks`. It may drop any entry at any time."""
 
     def get(self, block_range: BlockRange) -> dict[str, np.ndarray] | None: ...
 
@@ -31,7 +34,7 @@ class KVStore(Protocol):
 
 
 class KVOffloader:
-    """Between one request's blocks and the shelf."""
+    """Saves one request's prefix blocks to a `KVStore`, and restores them."""
 
     def __init__(
         self,
@@ -42,16 +45,16 @@ class KVOffloader:
         token_keys: Sequence[TokenKey],
     ) -> None:
         self._kv_store, self._decoder, self._pool, self._token_keys = kv_store, decoder, pool, token_keys
-        self._ahead = _block_ranges(prompt, token_keys, pool.block_size)
-        self._sought: BlockRange | None = None  # the last that was looked for
+        self._pending = _block_ranges(prompt, token_keys, pool.block_size)
+        self._last_lookup: BlockRange | None = None  # so that a miss is not looked up again
 
     def restore(self, table: BlockTable) -> bool:
-        """Fill in the rest of the stretch that the table has reached, if the shelf has it."""
-        first = table.length // self._pool.block_size  # the blocks before it may be shared
-        self._ahead = [block_range for block_range in self._ahead if block_range.end > first]
-        if not self._ahead or self._ahead[0] is self._sought:
+        """Load the rest of the block range that `table` has reached. Return whether it was loaded."""
+        first = table.length // self._pool.block_size  # earlier blocks may be shared, so are not written
+        self._pending = [block_range for block_range in self._pending if block_range.end > first]
+        if not self._pending or self._pending[0] is self._last_lookup:
             return False
-        self._sought = block_range = self._ahead[0]
+        self._last_lookup = block_range = self._pending[0]
         if (saved := self._kv_store.get(block_range)) is None:
             return False
         rest = {name: blocks[first - block_range.start :] for name, blocks in saved.items()}
@@ -60,23 +63,26 @@ class KVOffloader:
         return True
 
     def save(self, table: BlockTable) -> None:
-        """Shelve the stretches that the last step completed."""
-        while self._ahead and self._ahead[0].end * self._pool.block_size <= table.length:
-            block_range = self._ahead.pop(0)
+        """Save the block ranges that the last step completed."""
+        while self._pending and self._pending[0].end * self._pool.block_size <= table.length:
+            block_range = self._pending.pop(0)
             self._kv_store.put(
                 block_range, self._decoder.save_blocks(table.blocks[block_range.start : block_range.end])
             )
 
 
 def _block_ranges(prompt: Prompt, token_keys: Sequence[TokenKey], block_size: int) -> list[BlockRange]:
-    """Each stops short of its file's last position, so it holds nothing of the question that follows."""
-    found: list[BlockRange] = []
+    """Split a prompt's blocks into ranges that end where its media files end.
+
+    A range stops before its file's last position, so it holds nothing of the question that follows.
+    """
+    ranges: list[BlockRange] = []
     digest, position, start = hashlib.sha256(), 0, 0
     for segment in prompt.segments:
         position += len(segment)
         end = (position - 1) // block_size
         if isinstance(segment, VisualSpan) and segment.number == segment.count and end > start:
             digest.update(repr(token_keys[start * block_size : end * block_size]).encode())
-            found.append(BlockRange(segment.sha256, digest.hexdigest(), start, end))
+            ranges.append(BlockRange(segment.sha256, digest.hexdigest(), start, end))
             start = end
-    return found
+    return ranges

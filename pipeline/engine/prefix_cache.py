@@ -1,12 +1,12 @@
-"""Which KV block holds what, and who uses it. The tensors themselves belong to the decoder.
+"""The KV block allocator and the prefix cache. The KV cache's tensors belong to the decoder.
 
-A prompt is a list of atoms, one per position: a token id, or (content key, offset) inside a visual
-span. A block is filed under the chained hash of every atom before it, so a match on its own atoms
-is a match on the whole prefix.
+A prompt is a list of token keys, one per position: a token id, or (content key, offset) inside a visual
+span. Each block is indexed by the chained hash of all the token keys before it, so a match on the block's
+own keys is a match on the whole prefix.
 
-Full blocks never change and are shared. A partly filled block has at most one writer, so a second
-sequence that matches it gets a copy. A block that nobody uses is idle: it stays matchable until its
-place is needed.
+Full blocks are immutable and shared. A partly filled block has at most one writer, so a second sequence
+that matches it gets a copy. A block that no sequence uses is idle: it stays in the prefix cache until it is
+evicted, least recently used first.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ ROOT = b""
 
 @dataclass
 class BlockTable:
-    """One sequence's blocks, of which the first `length` positions are computed."""
+    """One sequence's KV blocks, in order. The first `length` positions are computed."""
 
     blocks: list[int]
     length: int
@@ -36,10 +36,10 @@ class PrefixMatch:
 
 @dataclass
 class Block:
-    users: int = 0
-    parent: bytes = ROOT
+    ref_count: int = 0
+    parent: bytes = ROOT  # the previous block's hash
     token_keys: list[TokenKey] = field(default_factory=list)
-    hash: bytes = ROOT  # of parent and atoms; set once it is full
+    hash: bytes = ROOT  # of `parent` and `token_keys`; set once the block is full
 
 
 class BlockPool:
@@ -48,7 +48,7 @@ class BlockPool:
         self.capacity = num_blocks * block_size
         self._copy_block = copy_block
         self._blocks = [Block() for _ in range(num_blocks)]
-        self._children: dict[bytes, set[int]] = {}
+        self._children: dict[bytes, set[int]] = {}  # block ids, by parent hash
         self._idle = OrderedDict.fromkeys(range(num_blocks))  # in order of eviction
 
     @property
@@ -56,7 +56,7 @@ class BlockPool:
         return len(self._idle)
 
     def match(self, token_keys: Sequence[TokenKey]) -> PrefixMatch:
-        """The longest prefix of `token_keys` that the pool holds, to the token."""
+        """Return the longest cached prefix of `token_keys`. The match may end inside a block."""
         full: list[int] = []
         parent = ROOT
         while True:
@@ -75,24 +75,24 @@ class BlockPool:
             parent = self._blocks[best].hash
 
     def acquire(self, token_keys: Sequence[TokenKey], capacity: int) -> BlockTable | None:
-        """A table with room for `capacity` tokens that starts with the cached prefix of `token_keys`.
+        """Allocate a block table for `capacity` tokens that starts with the cached prefix of `token_keys`.
 
-        Returns None, having changed nothing, when too many blocks are in use.
+        Returns None, and changes nothing, if too many blocks are in use.
         """
         match = self.match(token_keys)
         needed = -(-capacity // self.block_size)
-        in_use = sum(self._blocks[i].users > 0 for i in match.full)
+        in_use = sum(self._blocks[i].ref_count > 0 for i in match.full)
         if needed - in_use > len(self._idle):
             return None
 
         table = BlockTable([self._use(i) for i in match.full], len(match.full) * self.block_size)
         if match.partial is not None:
-            self._continue(table, match.partial, list(token_keys[table.length : match.length]))
+            self._append_partial_block(table, match.partial, list(token_keys[table.length : match.length]))
         table.blocks += [self._evict() for _ in range(needed - len(table.blocks))]
         return table
 
     def record(self, table: BlockTable, token_keys: Sequence[TokenKey]) -> None:
-        """Note that the decoder has computed `token_keys` at the end of `table`. They are matchable at once."""
+        """Append newly computed tokens to `table`. Other requests can match them immediately."""
         for token_key in token_keys:
             index, offset = divmod(table.length, self.block_size)
             block = self._blocks[table.blocks[index]]
@@ -105,22 +105,22 @@ class BlockPool:
             table.length += 1
 
     def release(self, table: BlockTable) -> None:
-        # Last block first: it is evicted first, and a prefix is of no use without its beginning.
+        # Release in reverse so that the tail is evicted first: a prefix is useless without its beginning.
         for i in reversed(table.blocks):
             block = self._blocks[i]
-            block.users -= 1
-            if block.users == 0:
+            block.ref_count -= 1
+            if block.ref_count == 0:
                 self._idle[i] = None
                 self._idle.move_to_end(i, last=bool(block.token_keys))
 
-    def _continue(self, table: BlockTable, source: int, token_keys: list[TokenKey]) -> None:
-        """Give `table` a block of its own that starts with `token_keys`, as `source` does."""
+    def _append_partial_block(self, table: BlockTable, source: int, token_keys: list[TokenKey]) -> None:
+        """Append a private block to `table` that holds `token_keys`, the first tokens of block `source`."""
         if source in self._idle and self._blocks[source].token_keys == token_keys:
-            self._idle.move_to_end(source, last=False)  # taking it over loses nothing and saves the copy
-        table.blocks.append(own := self._evict())
+            self._idle.move_to_end(source, last=False)  # reusing `source` loses nothing and saves a copy
+        table.blocks.append(target := self._evict())
         try:
-            if own != source:
-                self._copy_block(source, own)
+            if target != source:
+                self._copy_block(source, target)
         except Exception:
             self.release(table)
             raise
@@ -128,10 +128,11 @@ class BlockPool:
 
     def _use(self, i: int) -> int:
         self._idle.pop(i, None)
-        self._blocks[i].users += 1
+        self._blocks[i].ref_count += 1
         return i
 
     def _evict(self) -> int:
+        """Clear the first idle block, and return it with one reference."""
         i = next(iter(self._idle))
         old = self._blocks[i]
         if old.token_keys:

@@ -1,4 +1,4 @@
-"""What a family hands to the engine: token ids and visual spans, with their positions."""
+"""The prompt that a model family builds for the engine: token ids, visual spans and their positions."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,23 +10,23 @@ from pipeline.engine.prefix_cache import TokenKey
 
 @dataclass(frozen=True)
 class VisualSpan:
-    """One encoding unit's place in a prompt."""
+    """The prompt tokens of one unit, which is what the vision encoder takes in one pass."""
 
     sha256: str  # of the file
-    variant: str  # with the hash, everything that decides the pixels
+    variant: str  # everything besides the file that determines the pixels
     length: int  # tokens
     pixels: Callable[[], np.ndarray]  # called only when no cache has the unit
-    name: str  # of the file, for progress; with `number` of `count` units
-    number: int
+    name: str  # the file's name, for progress reports
+    number: int  # this unit's number among the file's `count` units, from 1
     count: int
     time: float | None = None  # None for an image, however many tiles it has
-    frames: int = 1  # that go into it; `time` is the last one's
-    # Frames that may be encoded by what changed since the one before. `variant` covers all the earlier ones.
+    frames: int = 1  # the number of frames in the unit; `time` is that of the last frame
+    # The preceding frame, for incremental encoding. `variant` must then identify all the earlier frames too.
     previous: "VisualSpan | None" = field(default=None, compare=False, repr=False)
-    is_followed: bool = False
-    is_tiled: bool = False  # its pixels are a stack, each of which goes through the tower by itself
-    assemble: Callable[[np.ndarray], np.ndarray] = np.asarray  # the tower's features to its embeddings
-    grid: tuple[int, int, int] = (0, 1, 1)  # where positions have three parts: its time, rows and columns
+    is_followed: bool = False  # a later frame has this one as its `previous`
+    is_tiled: bool = False  # `pixels` returns a stack of tiles, which are encoded independently
+    assemble: Callable[[np.ndarray], np.ndarray] = np.asarray  # turns encoder features into embeddings
+    grid: tuple[int, int, int] = (0, 1, 1)  # (time, rows, columns), for positions with three axes
 
     @property
     def key(self) -> str:
@@ -58,7 +58,7 @@ class Prompt:
         return token_keys
 
     def between(self, start: int, end: int) -> Iterator[tuple[Segment, slice]]:
-        """Each segment that reaches into [start, end), with the part of it that does."""
+        """Yield each segment that overlaps [start, end), with the slice of it that lies in that range."""
         offset = 0
         for segment in self.segments:
             if max(start, offset) < min(end, offset + len(segment)):
@@ -66,11 +66,14 @@ class Prompt:
             offset += len(segment)
 
     def answer_position(self, index: int) -> np.ndarray:
-        """[axes, 1]. Text continues on every axis from the prompt's highest position."""
+        """Return the position of the answer's token at `index`: [axes, 1].
+
+        On every axis, text continues from the prompt's highest position.
+        """
         return np.full((len(self.positions), 1), self.positions.max() + 1 + index)
 
     def through_media(self) -> "Prompt":
-        """The part that is known before the question is typed."""
+        """Return the prompt up to its last visual span. That much is known before the question is typed."""
         last = max(i for i, segment in enumerate(self.segments) if isinstance(segment, VisualSpan))
         segments = self.segments[: last + 1]
         return Prompt(segments, self.positions[:, : sum(map(len, segments))])

@@ -1,7 +1,7 @@
-"""Who holds blocks, and whose turn it is.
+"""The scheduler for continuous batching. It admits requests and chooses which one to prefill next.
 
-A request is admitted with every block that it can ever need. It then depends on nobody, so the
-pool cannot deadlock and no answer is ever preempted.
+A request is admitted with all the KV blocks that it can ever need. It never waits for blocks after that, so
+the pool cannot deadlock and no running answer is preempted.
 """
 
 from dataclasses import dataclass
@@ -9,14 +9,16 @@ from typing import Generic, TypeVar
 
 from pipeline.engine.prefix_cache import BlockPool, BlockTable, TokenKey
 
-MAX_OVERTAKEN = 3  # turns in a row
+MAX_OVERTAKEN = 3  # how many times in a row the oldest prefill may be passed over
 
 
 @dataclass(eq=False)
 class SequenceState:
+    """A request as the scheduler sees it: a question, or a background prefill that generates nothing."""
+
     token_keys: list[TokenKey]  # the prompt, then the answer so far
     prompt_length: int
-    max_tokens: int  # 0 for background work, which only fills the cache
+    max_tokens: int  # 0 for a background prefill, which only fills the caches
     table: BlockTable | None = None
 
     @property
@@ -33,7 +35,7 @@ class SequenceState:
 
     @property
     def reusable(self) -> list[TokenKey]:
-        """The last position is always computed afresh: its logits are not cached."""
+        """The tokens that may come from the prefix cache: all but the last, whose logits are needed."""
         return self.token_keys[: self.prompt_length - 1]
 
 
@@ -57,42 +59,50 @@ class Scheduler(Generic[R]):
         self.requests.remove(request)
 
     def waiting(self) -> list[R]:
-        """Those to admit next, in order. Background work runs one at a time, when no question does."""
+        """Return the requests to admit next, in order.
+
+        Background prefills run one at a time, and only when there are no questions.
+        """
         questions = [request for request in self.requests if request.is_question]
         eligible = questions[: self.max_running] or self.requests[:1]
         return [request for request in eligible if request.table is None]
 
     def admit(self, request: R) -> bool:
-        """Give `request` its blocks. If this fails, later arrivals must wait too, or it might starve."""
+        """Allocate the request's KV blocks, and return whether there were enough.
+
+        After a failure the caller must not admit later arrivals, or this request could starve.
+        """
         for other in self.requests:
             if not other.is_question:
-                self._suspend(other)  # what it has computed stays cached
+                self._suspend(other)  # its computed blocks stay in the prefix cache
         request.table = self.pool.acquire(request.reusable, request.capacity)
         return request.table is not None
 
     def decoding(self) -> list[R]:
         return [request for request in self.requests if request.computed >= request.prompt_length]
 
-    def next_prefill(self, is_full_turn: bool) -> R | None:
-        """The one nearest to its first token, so that a follow-up never waits behind a whole video.
+    def next_prefill(self, allows_long_work: bool) -> R | None:
+        """Return the request with the fewest prompt tokens left, so a follow-up need not wait for a video.
 
-        But the oldest gets a share of the turns that allow long work, or short questions could starve it.
+        The oldest request still gets a share of the steps that allow long work. Otherwise a stream of short
+        questions could starve it.
         """
         prefilling = [r for r in self.requests if r.table and r.computed < r.prompt_length]
-        nearest = min(prefilling, key=lambda request: request.prompt_length - request.computed, default=None)
-        if nearest is None or not is_full_turn:
-            return nearest
-        if nearest is prefilling[0] or self._overtaken == MAX_OVERTAKEN:
+        shortest = min(prefilling, key=lambda request: request.prompt_length - request.computed, default=None)
+        if shortest is None or not allows_long_work:
+            return shortest
+        if shortest is prefilling[0] or self._overtaken == MAX_OVERTAKEN:
             self._overtaken = 0
             return prefilling[0]
         self._overtaken += 1
-        return nearest
+        return shortest
 
     def catch_up(self, request: R) -> None:
-        """Skip whatever another request has computed of this prompt since it was admitted."""
+        """Skip any prefix of the prompt that another request has computed since this one was admitted."""
         if self.pool.match(request.reusable).length > request.computed:
             self._suspend(request)
-            # May fail where its old blocks were shared and its new ones are idle copies; it then waits.
+            # This can fail if the old blocks were shared and the matching ones are idle copies, which
+            # take more of the pool. The request then waits to be admitted again.
             request.table = self.pool.acquire(request.reusable, request.capacity)
 
     def _suspend(self, request: R) -> None:

@@ -1,1 +1,1 @@
-"""AWS Inferentia2: graphs of fixed shape that keep no state, with everything else on the host."""
+"""The AWS Inferentia2 back end. Its graphs have fixed shapes and no state; the KV cache is on the host."""

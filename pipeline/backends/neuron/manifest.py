@@ -1,4 +1,4 @@
-"""What a compiled folder holds."""
+"""The manifest of a compiled folder: its compile settings, graph signatures and file checksums."""
 
 import hashlib
 import json
@@ -12,17 +12,17 @@ from pipeline.errors import FrametalkError
 from pipeline.settings import Precision, Target
 from pipeline.store.files import checksum
 
-FORMAT = 1  # raise it when the files, or what the graphs take and give, change
+FORMAT = 1  # increment it when the files or the graphs' inputs and outputs change
 MANIFEST = "frametalk-manifest.json"
-HOST = "host.safetensors"  # token embeddings, and what the decoder needs to know of each position
-TABLES = "tables.safetensors"  # the family's
+HOST = "host.safetensors"  # the token embeddings and the position table
+TABLES = "tables.safetensors"  # small weights that the family applies
 
 
 @dataclass(frozen=True)
 class GraphSpec:
     kind: Literal["vision", "prefill", "decode"]
-    batch: int  # frames, or new tokens
-    past: int = 0  # room for earlier tokens
+    batch: int  # frames for a vision graph, otherwise new tokens
+    past: int = 0  # the maximum number of past tokens
 
     @property
     def name(self) -> str:
@@ -30,12 +30,12 @@ class GraphSpec:
 
     @property
     def files(self) -> tuple[str, str]:
-        """The graph, and its reference inputs and outputs."""
+        """The file names of the graph and of its reference inputs and outputs."""
         return f"{self.name}.pt", f"{self.name}.safetensors"
 
 
 class Recipe(BaseModel):
-    """All that decides the graphs. A compile goes on only where this is unchanged."""
+    """Everything that determines the graphs. A compile resumes only if its recipe is unchanged."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -51,7 +51,7 @@ class Recipe(BaseModel):
     versions: dict[str, str]  # by package
 
     def graphs(self) -> list[GraphSpec]:
-        """In the order of loading, which deals them out to the NeuronCores in turn."""
+        """Return the graphs in load order, which assigns them to the NeuronCores round-robin."""
         specs = [GraphSpec("vision", self.frame_batch)]
         for past in self.contexts:
             specs += [GraphSpec("prefill", self.chunk_tokens, past), GraphSpec("decode", 1, past)]
@@ -74,9 +74,9 @@ class Signature(BaseModel):
 class Manifest(BaseModel):
     format: int = FORMAT
     recipe: Recipe
-    windows: list[int] = []  # the distinct ones among the layers, each with a mask of its own; 0 is none
+    windows: list[int] = []  # the layers' distinct sliding windows, one mask each; 0 is full attention
     graphs: dict[str, Signature] = {}
-    checksums: dict[str, int] = {}  # CRC-32, by file. A file is listed only once it is whole
+    checksums: dict[str, int] = {}  # CRC-32, by file. A file is listed only once it is complete
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -114,5 +114,5 @@ class Manifest(BaseModel):
 
 
 def is_compiled(model: str) -> bool:
-    """Whether `--model` names a folder that `frametalk compile` wrote."""
+    """Return whether `--model` names a folder that `frametalk compile` wrote."""
     return (Path(model).expanduser() / MANIFEST).is_file()

@@ -1,4 +1,7 @@
-"""What is traced: transformers' own modules, with no lookup, state or integer arithmetic left inside."""
+"""The modules that are traced for Neuron.
+
+They wrap transformers' own modules, with all table lookups, state and integer arithmetic moved to the host.
+"""
 
 from functools import partial
 from typing import Any
@@ -12,31 +15,35 @@ ATTENTION = "frametalk-fixed"  # no mask function has this name, so transformers
 
 
 class VisionModule(torch.nn.Module):
-    """A tracer moves and saves what a module owns, so it owns the model, with the decoder taken out."""
+    """The vision encoder and projector, ready for tracing.
+
+    A tracer moves and saves only what a module owns, so this owns the model, with the decoder and the LM
+    head removed.
+    """
 
     def __init__(self, model: Any, parts: ModelParts) -> None:
         super().__init__()
-        language = model.get_decoder(), parts.head
+        language_modules = model.get_decoder(), parts.head
         for parent in list(model.modules()):
             for name, child in parent.named_children():
-                if child in language:
+                if child in language_modules:
                     setattr(parent, name, torch.nn.Identity())
         self.model = model
-        self._tower = partial(parts.vision)  # a function, or its modules would be owned twice
+        self._tower = partial(parts.vision)  # as a function, so its modules are not registered twice
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor]:
         return (self._tower(pixels).float(),)
 
 
 class DecoderModule(torch.nn.Module):
-    """Takes the modules over: afterwards they no longer work in `generate`."""
+    """The decoder and LM head, ready for tracing. `generate` cannot use the modified modules afterwards."""
 
     def __init__(self, parts: ModelParts, context: int, int8: bool) -> None:
         super().__init__()
         self.decoder, self.head = parts.decoder, parts.head
         self.windows = sorted(set(parts.windows))
         self._mask_of_layer = [self.windows.index(window) for window in parts.windows]
-        self.position_table = _take_positions(self.decoder, context)
+        self.position_table = _extract_position_table(self.decoder, context)
         self.decoder.embed_tokens = None
         self.decoder.set_attn_implementation(ATTENTION)
         if int8:
@@ -52,7 +59,7 @@ class DecoderModule(torch.nn.Module):
         past: torch.Tensor,
         last: torch.Tensor,
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The logits, and the new keys and values in the layout of `past`. `StepInputs` has the shapes."""
+        """Return the logits, and the new keys and values in the layout of `past`. See `StepInputs`."""
         cache = _GivenCache(past)
         hidden = self.decoder(
             inputs_embeds=embeddings[None],
@@ -65,7 +72,7 @@ class DecoderModule(torch.nn.Module):
 
 
 class Int8Linear(torch.nn.Module):
-    """Symmetric, with a scale for each output: the form of AWS's own weight-only layers."""
+    """A linear layer with symmetric per-channel int8 weights, like AWS's own weight-only layers."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
@@ -80,14 +87,17 @@ class Int8Linear(torch.nn.Module):
         return outputs if self.bias is None else outputs + self.bias
 
 
-def _take_positions(decoder: Any, context: int) -> torch.Tensor:
-    """[context, numbers]. From now on the decoder takes rows of this table in place of position ids."""
-    every = torch.arange(context)[None]
+def _extract_position_table(decoder: Any, context: int) -> torch.Tensor:
+    """Return the rotary or learned position table: [context, values].
+
+    The decoder is patched to take rows of this table in place of position ids.
+    """
+    position_ids = torch.arange(context)[None]
     if hasattr(decoder, "rotary_emb"):
-        table = torch.cat(decoder.rotary_emb(decoder.norm.weight, every), -1)
+        table = torch.cat(decoder.rotary_emb(decoder.norm.weight, position_ids), -1)
         decoder.rotary_emb = _GivenRotation()
     else:
-        table = decoder.embed_positions(None, position_ids=every)
+        table = decoder.embed_positions(None, position_ids=position_ids)
         decoder.embed_positions = _GivenPositions()
     return table[0]
 
@@ -103,6 +113,8 @@ class _GivenPositions(torch.nn.Module):
 
 
 class _GivenCache(Cache):
+    """A KV cache that reads the past from a graph input, and collects the new keys and values in `new`."""
+
     def __init__(self, past: torch.Tensor) -> None:
         super().__init__(layers=[])
         self._past = past
@@ -127,10 +139,10 @@ def _attend(
     scaling: float,
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Matrix products and a float32 softmax, as AWS's own models have it."""
+    """Compute attention with plain matrix products and a float32 softmax, as AWS's own models do."""
     _, heads, tokens, width = queries.shape
     key_heads = keys.shape[1]
-    # The heads that share a key head go in as more queries of it, so the keys are not repeated.
+    # The query heads that share a KV head are folded into the token axis, so the keys are not repeated.
     scores = queries.reshape(key_heads, -1, width) @ keys[0].transpose(1, 2)
     scores = scores.view(heads, tokens, -1).float() * scaling
     weights = torch.where(visible[module.layer_idx], scores, torch.finfo(scores.dtype).min).softmax(-1)

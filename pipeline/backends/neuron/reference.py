@@ -1,4 +1,7 @@
-"""A trial run for each graph. Eager PyTorch records its outputs, and the loaded graph must repeat them."""
+"""Builds the test inputs that validate each compiled graph.
+
+Eager PyTorch records reference outputs at compile time, and the loaded graph must reproduce them.
+"""
 
 from collections.abc import Sequence
 
@@ -10,23 +13,23 @@ from pipeline.settings import Precision
 
 Tensors = dict[str, torch.Tensor]
 
-# The distance allowed, as a share of the expected output's length. A chip rounds at other places.
+# The relative L2 error that is allowed. The chip rounds at different points than eager PyTorch does.
 TOLERANCES: dict[Precision, float] = {"bfloat16": 0.1, "float32": 0.005}
-# Words, and the model's own keys for them: on noise, rounding alone would move the logits far.
+# The test uses real text and its real KV. On random inputs, rounding alone would move the logits far.
 TEXT = "A small boat leaves the harbour at dawn, and two people on the pier watch it go. "
 
 
 def trial_pixels(spec: GraphSpec, edge: int, dtype: torch.dtype) -> Tensors:
-    blots = torch.randn(spec.batch, 3, 8, 8, generator=torch.Generator().manual_seed(0))
-    return {"pixels": torch.nn.functional.interpolate(blots, edge, mode="bilinear").to(dtype)}
+    noise = torch.randn(spec.batch, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    return {"pixels": torch.nn.functional.interpolate(noise, edge, mode="bilinear").to(dtype)}
 
 
 def trial_step(
     spec: GraphSpec, tokens: Sequence[int], host: HostTensors, decoder: torch.nn.Module, no_past: torch.Tensor
 ) -> Tensors:
-    """The tokens' keys and values as the past, and the same tokens once more as the new ones."""
-    first, ids = GraphSpec("prefill", len(tokens), 1), torch.tensor(tokens)
-    _, past = decoder(*host.inputs(first, host.embeddings[ids], torch.arange(len(ids)), no_past))
+    """Return a decoder graph's test case: the tokens' KV as the past, and the same tokens as new input."""
+    prefill_spec, ids = GraphSpec("prefill", len(tokens), 1), torch.tensor(tokens)
+    _, past = decoder(*host.inputs(prefill_spec, host.embeddings[ids], torch.arange(len(ids)), no_past))
     return {"tokens": ids.repeat(spec.batch)[: spec.batch], "past": past}
 
 
@@ -35,7 +38,7 @@ def trial_inputs(spec: GraphSpec, trial: Tensors, host: HostTensors) -> Tensors:
         return {"pixels": trial["pixels"]}
     positions = trial["past"].shape[3] + torch.arange(spec.batch)
     step = host.inputs(spec, host.embeddings[trial["tokens"]], positions, trial["past"])
-    # Attention does not mind the order. This way the far end of a long past is tried.
+    # Attention ignores the order of the keys. Flipping the past and its mask tests the buffer's far end.
     step.visible[..., : spec.past] = step.visible[..., : spec.past].flip(-1)
     return step._replace(past=step.past.flip(3))._asdict()
 
@@ -45,4 +48,5 @@ def output_names(spec: GraphSpec) -> tuple[str, ...]:
 
 
 def distance(got: torch.Tensor, expected: torch.Tensor) -> float:
+    """Return the relative L2 error."""
     return float((got.double() - expected.double()).norm() / expected.double().norm())

@@ -1,4 +1,4 @@
-"""The Vision encoder and the Decoder on compiled graphs."""
+"""Implements `VisionEncoder` and `Decoder` on compiled Neuron graphs."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -17,7 +17,10 @@ def port_of(tensor: torch.Tensor) -> Port:
 
 
 class Graph:
-    """As strict as the chip. TorchScript on a CPU would let other shapes and types through."""
+    """A loaded graph that checks its inputs' shapes and dtypes.
+
+    The chip rejects a mismatch, but TorchScript on a CPU would accept it.
+    """
 
     def __init__(
         self, spec: GraphSpec, signature: Signature, module: Callable[..., Sequence[torch.Tensor]]
@@ -47,7 +50,7 @@ class CompiledVision:
 
 
 class CompiledDecoder:
-    """The pool is on the host, and each call takes a row's whole past along. Rows take turns."""
+    """A decoder whose KV cache is on the host. Rows run one at a time, each with its whole past as input."""
 
     block_size = BLOCK_SIZE
 
@@ -66,22 +69,23 @@ class CompiledDecoder:
         return self._host.embeddings[list(token_ids)].float().numpy()
 
     def step(self, rows: Sequence[DecoderRow]) -> np.ndarray:
-        return np.stack([self._read(row) for row in rows])
+        return np.stack([self._run_row(row) for row in rows])
 
-    def _read(self, row: DecoderRow) -> np.ndarray:
+    def _run_row(self, row: DecoderRow) -> np.ndarray:
+        """Run one row in chunks, each on the smallest graph that fits. Return its last token's logits."""
         pool = self._pool.flatten(0, 1)
         slots = (torch.tensor(row.blocks)[:, None] * BLOCK_SIZE + torch.arange(BLOCK_SIZE)).flatten()
         for start in range(0, len(row.embeddings), self.chunk_tokens):
-            piece, held = slice(start, start + self.chunk_tokens), row.past + start
-            embeddings, positions = torch.tensor(row.embeddings[piece]), torch.tensor(row.positions[0, piece])
+            chunk, past_length = slice(start, start + self.chunk_tokens), row.past + start
+            embeddings, positions = torch.tensor(row.embeddings[chunk]), torch.tensor(row.positions[0, chunk])
             count = len(embeddings)
             spec = min(
-                (spec for spec in self._graphs if spec.batch >= count and spec.past >= held),
+                (spec for spec in self._graphs if spec.batch >= count and spec.past >= past_length),
                 key=lambda spec: (spec.batch, spec.past),
             )
-            past = pool[slots[:held]].movedim(0, 3)
+            past = pool[slots[:past_length]].movedim(0, 3)
             logits, new = self._graphs[spec](*self._host.inputs(spec, embeddings, positions, past))
-            pool[slots[held : held + count]] = new.movedim(3, 0)[:count]
+            pool[slots[past_length : past_length + count]] = new.movedim(3, 0)[:count]
         return logits[0].numpy()
 
     def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""The host's share of a decoder step: tables, padding and masks."""
+"""The part of a decoder step that runs on the host: table lookups, padding and attention masks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,35 +11,39 @@ from pipeline.backends.neuron.manifest import GraphSpec
 
 
 class StepInputs(NamedTuple):
-    """`tokens` and `room` are the graph's; what is not used of them is zero, at the end."""
+    """A decoder graph's inputs. `tokens` and `max_past` are the graph's fixed sizes.
+
+    The embeddings, the positions and the past are padded to those sizes with zeros at the end.
+    """
 
     embeddings: torch.Tensor  # [tokens, width]
-    positions: torch.Tensor  # [tokens, numbers]: rows of the position table
-    visible: torch.Tensor  # [windows, tokens, room + tokens]
-    past: torch.Tensor  # [layers, keys or values, heads, room, width]
-    last: torch.Tensor  # [1, tokens], one-hot: whose logits are wanted
+    positions: torch.Tensor  # [tokens, values]: rows of the position table
+    visible: torch.Tensor  # [windows, tokens, max_past + tokens]: the attention masks
+    past: torch.Tensor  # [layers, keys or values, heads, max_past, width]
+    last: torch.Tensor  # [1, tokens], one-hot: selects the token whose logits are returned
 
 
 @dataclass(frozen=True)
 class HostTensors:
     embeddings: torch.Tensor  # [vocabulary, width]
-    positions: torch.Tensor  # [context, numbers]
+    positions: torch.Tensor  # [context, values]
     windows: Sequence[int]
 
     def inputs(
         self, spec: GraphSpec, embeddings: torch.Tensor, positions: torch.Tensor, past: torch.Tensor
     ) -> StepInputs:
-        count, held, dtype = len(embeddings), past.shape[3], self.positions.dtype
+        count, past_length, dtype = len(embeddings), past.shape[3], self.positions.dtype
         padding = (0, 0, 0, spec.batch - count)
-        # Places in the sequence. Padding sees itself, so no row is all masked, and nothing real sees it.
-        queries = held + torch.arange(spec.batch)
-        behind = queries[:, None] - torch.cat([torch.arange(spec.past), queries])
-        causal = behind >= 0
-        causal[:, held : spec.past] = False
+        # These are indices in the sequence. A padding token attends to itself, so no row is fully masked,
+        # and no real token attends to padding.
+        queries = past_length + torch.arange(spec.batch)
+        distance = queries[:, None] - torch.cat([torch.arange(spec.past), queries])
+        causal = distance >= 0
+        causal[:, past_length : spec.past] = False
         return StepInputs(
             pad(embeddings.to(dtype), padding),
             pad(self.positions[positions], padding),
-            torch.stack([causal & (behind < window) if window else causal for window in self.windows]),
-            pad(past, (0, 0, 0, spec.past - held)),
+            torch.stack([causal & (distance < window) if window else causal for window in self.windows]),
+            pad(past, (0, 0, 0, spec.past - past_length)),
             (torch.arange(spec.batch) == count - 1).to(dtype)[None],
         )

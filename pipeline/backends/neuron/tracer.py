@@ -1,4 +1,7 @@
-"""The one part that differs between the chip and its rehearsal on a CPU."""
+"""Compiles and loads graphs. This is the only part that differs between the chip and a rehearsal.
+
+A rehearsal runs the same fixed-shape graphs on a CPU, with TorchScript in place of the Neuron SDK.
+"""
 
 import os
 import shutil
@@ -21,7 +24,7 @@ NO_SDK = (
 
 
 class Tracer:
-    """By itself, the rehearsal."""
+    """Traces with plain TorchScript, for a rehearsal. `NeuronTracer` compiles for the chip."""
 
     compiler_args: tuple[str, ...] = ()
 
@@ -29,10 +32,10 @@ class Tracer:
         return {"torch": str(torch.__version__)}
 
     def check_versions(self, folder: Path, versions: dict[str, str]) -> None:
-        """TorchScript reads older files, and refuses those that are too new."""
+        """Check nothing: TorchScript reads older files, and itself refuses those that are too new."""
 
     def compile(self, module: torch.nn.Module, inputs: tuple[torch.Tensor, ...], path: Path) -> None:
-        # TorchScript warns that it is deprecated, and at each shape that it fixes.
+        # TorchScript warns that it is deprecated, and about every shape that it makes constant.
         with warnings.catch_warnings(action="ignore"):
             torch.jit.save(self._trace(module, inputs), path)
 
@@ -48,7 +51,7 @@ class NeuronTracer(Tracer):
     compiler_args = ("--target", "inf2", "--model-type", "transformer", "--auto-cast", "none")
 
     def __init__(self) -> None:
-        # The SDK calls its own programs by name, and its environment need not have been activated.
+        # The SDK finds its programs on PATH, and the virtual environment may not be activated.
         os.environ["PATH"] = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
         try:
             from torch_neuronx import trace  # loading a graph needs this import too
@@ -74,7 +77,7 @@ class NeuronTracer(Tracer):
             inputs,
             compiler_args=list(self.compiler_args),
             inline_weights_to_neff=True,
-            cpu_backend=True,  # so that it needs no chip
+            cpu_backend=True,  # so that compiling needs no chip
         )
 
 

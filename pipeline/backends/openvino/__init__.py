@@ -1,4 +1,4 @@
-"""OpenVINO: `convert` writes a model's graphs once, and `runtime` runs them."""
+"""The OpenVINO back end. `convert` writes a model's graphs once, and `runtime` runs them."""
 
 import json
 import logging
@@ -6,7 +6,7 @@ import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-# Read when openvino is first imported, which would otherwise report the import. NNCF uses the same sender.
+# This must be set before openvino is imported, or the import itself is reported. It covers NNCF too.
 os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 # NNCF imports this module, which then warns about CUDA on machines that have no use for it.
 logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: record.levelno >= logging.ERROR)
@@ -15,22 +15,22 @@ VISION = "vision.xml"
 DECODER = "decoder.xml"
 HEAD = "head.xml"
 EMBEDDINGS = "embeddings.npy"
-FRAME_VISION = "frame_vision.xml"  # where a video's frames have a tower of their own
-TORCH_VISION = "vision.safetensors"  # in place of both towers' graphs
+FRAME_VISION = "frame_vision.xml"  # only for models with a separate vision encoder for video frames
+TORCH_VISION = "vision.safetensors"  # replaces both vision graphs when the encoder stays on PyTorch
 TABLES = "tables.safetensors"
 SIZES = "sizes.json"
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """What it takes to start the graphs, before the family is imported."""
+    """The model dimensions that are needed to load the graphs without importing the family."""
 
     context: int
     axes: int
     extra_width: int
     windows: list[int]
-    patch: int  # in pixels, like `token`; both 0 unless the tower is patchwise
-    token: int
+    patch: int  # a patch's side in pixels; 0 unless the vision encoder is patchwise
+    token: int  # the side in pixels of the square that makes one token; 0 when `patch` is 0
 
     @classmethod
     def read(cls, folder: Path) -> "Sizes":

@@ -1,4 +1,4 @@
-"""transformers' modules to OpenVINO graphs with compressed weights."""
+"""Converts transformers' modules to OpenVINO graphs with quantized weights."""
 
 import contextlib
 import copy
@@ -26,8 +26,9 @@ from pipeline.families.parts import ModelParts, Patchwise, Tower
 
 log = logging.getLogger(__name__)
 
-INT4_SHARE = 0.8  # NNCF leaves the most sensitive rest in int8
-INT4_GROUP = 64  # 128 does not divide SmolVLM's 960 or 576. A layer of another width gets a smaller one
+INT4_SHARE = 0.8  # of the weights; NNCF leaves the most sensitive layers in int8
+# 128 does not divide SmolVLM's widths of 960 and 576. A layer that 64 does not divide gets a smaller group.
+INT4_GROUP = 64
 STAGE = "Converting the model (first start only)"
 
 
@@ -35,24 +36,32 @@ STAGE = "Converting the model (first start only)"
 def convert(
     model: Any, family: type[Family], context: int, folder: Path, quantize: str, on_progress: ProgressCallback
 ) -> None:
-    """Only the decoder's layers, which are nearly all of a large model, stay in 16 bits or get int4."""
+    """Write the model's graphs and tables to `folder`.
+
+    Only the decoder's layers, which are nearly all of a large model, stay in 16 bits or get int4. The
+    vision encoder's and the LM head's graphs are int8, or float32 if `quantize` is "none".
+    """
     for weight in outside_decoder(model).values():
         weight.data = weight.data.float()
-    parts, rest = family.parts(model), "none" if quantize == "none" else "int8"
+    parts = family.parts(model)
+    other_precision = "none" if quantize == "none" else "int8"
     with warnings.catch_warnings(action="ignore"):
         on_progress(Progress(STAGE, 1, 3))
-        if towers := _towers(parts, rest):
+        if towers := _vision_graphs(parts, other_precision):
             for name in list(towers):
                 _save(towers.pop(name), folder / name)
         else:
             save_without_decoder(model, folder)
 
         on_progress(Progress(STAGE, 2, 3))
-        # A plain table, mapped into memory: only the rows that are used are ever read. Gemma's scales them.
+        # The token embeddings become a memory-mapped table, so only the rows in use are ever read. The
+        # table is built by calling the module, because Gemma's module scales its output.
         rows = torch.arange(parts.embeddings.num_embeddings)
         np.save(folder / EMBEDDINGS, copy.deepcopy(parts.embeddings).float()(rows).numpy())
         head, width = copy.deepcopy(parts.head).float(), parts.head.in_features
-        _save(_compress(_trace(head, (torch.zeros(2, width),), [[-1, width]]), rest), folder / HEAD)
+        _save(
+            _compress(_trace(head, (torch.zeros(2, width),), [[-1, width]]), other_precision), folder / HEAD
+        )
         del head
 
         on_progress(Progress(STAGE, 3, 3))
@@ -66,17 +75,15 @@ def _trace(module: torch.nn.Module, example: tuple[Any, ...], shapes: list[list[
     return ov.convert_model(module.eval(), example_input=example, input=list(map(ov.PartialShape, shapes)))
 
 
-def _towers(parts: ModelParts, precision: str) -> dict[str, Any]:
-    """Graphs by their files' names; none if the towers must stay on PyTorch."""
+def _vision_graphs(parts: ModelParts, precision: str) -> dict[str, Any]:
+    """Return the vision encoders' graphs by file name, or nothing if they must stay on PyTorch."""
     if parts.patchwise:
-        graph = _patchwise(parts.patchwise)
+        graph = _patchwise_graph(parts.patchwise)
         return {VISION: graph if precision == "none" else use_integers(graph)}
     if parts.unit_edge is None:
         return {}  # a trace would keep its example's grid, and be silently wrong on any other
-    shape, towers = (
-        [1, 3, parts.unit_edge, parts.unit_edge],
-        {VISION: parts.vision, FRAME_VISION: parts.frame_vision},
-    )
+    shape = [1, 3, parts.unit_edge, parts.unit_edge]
+    towers = {VISION: parts.vision, FRAME_VISION: parts.frame_vision}
     try:
         return {
             name: _compress(_trace(_Calling(tower), (torch.zeros(shape),), [shape]), precision)
@@ -88,13 +95,20 @@ def _towers(parts: ModelParts, precision: str) -> dict[str, Any]:
         return {}
 
 
-def _patchwise(tower: Patchwise) -> Any:
-    """One graph for whole pictures too. It is as quick as one for a fixed size, and saves the memory."""
-    _, _, kept = tower.example
-    return _trace(tower.module, tower.example, [[3, -1, -1], [-1], *([-1, each.shape[1]] for each in kept)])
+def _patchwise_graph(tower: Patchwise) -> Any:
+    """Trace the patchwise encoder into one graph with dynamic shapes.
+
+    That graph encodes whole pictures too. It is as fast as a fixed-size graph, and saves a second graph's
+    memory.
+    """
+    _, _, activations = tower.example
+    shapes = [[3, -1, -1], [-1], *([-1, tensor.shape[1]] for tensor in activations)]
+    return _trace(tower.module, tower.example, shapes)
 
 
 class _Calling(torch.nn.Module):
+    """Wraps a vision encoder function in a module, so that it can be traced."""
+
     def __init__(self, tower: Tower) -> None:
         super().__init__()
         self._tower = tower
@@ -112,13 +126,14 @@ def _compress(graph: Any, precision: str) -> Any:
             "mode": nncf.CompressWeightsMode.INT4_ASYM,
             "ratio": INT4_SHARE,
             "group_size": INT4_GROUP,
-            "all_layers": True,  # or NNCF takes the last projection for the head, which is a graph of its own
+            # Otherwise NNCF mistakes the last projection for the LM head, which is a separate graph.
+            "all_layers": True,
             "advanced_parameters": nncf.AdvancedCompressionParameters(
                 group_size_fallback_mode=nncf.GroupSizeFallbackMode.ADJUST
             ),
         }
     nncf.set_log_level(logging.ERROR)
-    with contextlib.redirect_stdout(io.StringIO()):  # its progress bars; standard output is for answers
+    with contextlib.redirect_stdout(io.StringIO()):  # hide NNCF's progress bars: stdout is for answers
         return nncf.compress_weights(graph, **options)
 
 

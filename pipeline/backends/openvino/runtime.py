@@ -1,4 +1,4 @@
-"""The Vision encoder and the Decoder on OpenVINO."""
+"""Implements `VisionEncoder`, `PatchEncoder` and `Decoder` on OpenVINO."""
 
 import mmap
 import os
@@ -20,13 +20,13 @@ from pipeline.runtime.cores import cores
 
 VERSION: str = ov.__version__.split("-")[0]
 
-# Or OpenVINO would round in ways of its own on a processor with bf16 or VNNI, whose quality is unchecked.
+# Without these, OpenVINO lowers the precision on processors with bf16 or VNNI, where quality is untested.
 FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0}
-# Not OpenVINO's default of 8 bits. That was no faster, and its rounding moved logits by up to 0.6 between
-# two runs of one prompt that were merely chunked differently.
+# OpenVINO's default 8-bit KV cache measured no faster, and its rounding moved logits by up to 0.6 between
+# two runs of one prompt that differed only in their prefill chunks.
 COMPACT_KV = {"KV_CACHE_PRECISION": "f16"}
 EXACT_KV = {"KV_CACHE_PRECISION": "f32"}
-WINDOW_INPUT = 10  # of a paged-attention node
+WINDOW_INPUT = 10  # the index of the sliding-window input of a paged-attention node
 
 
 @cache
@@ -42,15 +42,15 @@ def check_device(device: str) -> None:
 
 def _compile(graph: Any, device: str, cpu_options: dict[str, Any]) -> Any:
     threads = {
-        "INFERENCE_NUM_THREADS": cores() if cores() < (os.cpu_count() or 0) else 0,  # 0 is its own choice
-        # The cores are shared with a browser, and one pinned thread that waits for its core stalls them all.
+        "INFERENCE_NUM_THREADS": cores() if cores() < (os.cpu_count() or 0) else 0,  # 0 lets OpenVINO choose
+        # A browser shares the cores, and one pinned thread that waits for its core stalls the others.
         "ENABLE_CPU_PINNING": False,
     }
     return _core().compile_model(graph, device, {**threads, **cpu_options} if device == "CPU" else {})
 
 
 class _GraphFile:
-    """Keep it for as long as the graph: the weights are mapped, not copied."""
+    """A graph on disk. Its weights are memory-mapped, so this object must live as long as the graph."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -62,12 +62,14 @@ class _GraphFile:
         return _core().read_model(self._path.read_bytes(), weights)
 
     def release(self) -> None:
-        """Give the pages back, once a first run has repacked the weights."""
+        """Return the mapped pages to the system. Call it once a first run has repacked the weights."""
         if sys.platform != "win32":
             self._weights.madvise(mmap.MADV_DONTNEED)
 
 
 class WholeVision:
+    """A vision encoder that computes every unit from scratch."""
+
     batch_size = 1
 
     def __init__(self, path: Path, device: str) -> None:
@@ -79,6 +81,8 @@ class WholeVision:
 
 
 class PatchwiseVision:
+    """A vision encoder that can also recompute only the changed patches of a frame."""
+
     batch_size = 1
 
     def __init__(self, path: Path, device: str, patch_size: int, token_edge: int) -> None:
@@ -86,8 +90,8 @@ class PatchwiseVision:
         compiled = _compile(self._file.read(), device, FLOAT32)
         self.patch_size = patch_size
         self._request = compiled.create_infer_request()
-        self._kept = compiled.inputs[2:]
-        self._width: int = self._kept[0].partial_shape[1].get_length()
+        self._activation_ports = compiled.inputs[2:]
+        self._width: int = self._activation_ports[0].partial_shape[1].get_length()
         self.encode([np.zeros((3, token_edge, token_edge), np.float32)])
         self._file.release()
 
@@ -95,29 +99,35 @@ class PatchwiseVision:
         encoded = []
         for pixels in units:
             patches = pixels[0].size // self.patch_size**2
-            unread = [np.zeros((patches, self._width), np.float32)] * len(self._kept)  # every row is replaced
-            encoded.append(self._infer(pixels, np.arange(patches), unread)[0].copy())
+            # Every patch is recomputed, so the values of these activations are never used.
+            placeholders = [np.zeros((patches, self._width), np.float32)] * len(self._activation_ports)
+            encoded.append(self._infer(pixels, np.arange(patches), placeholders)[0].copy())
         return encoded
 
     def blank(self, patches: int) -> np.ndarray:
-        return np.zeros((len(self._kept), patches, self._width), np.float32)
+        return np.zeros((len(self._activation_ports), patches, self._width), np.float32)
 
-    def update(self, pixels: np.ndarray, changed: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        embeddings, *new = self._infer(pixels, changed, list(kept))
-        for tensor, rows in zip(kept, new, strict=True):
+    def update(self, pixels: np.ndarray, changed: np.ndarray, activations: np.ndarray) -> np.ndarray:
+        embeddings, *new = self._infer(pixels, changed, list(activations))
+        for tensor, rows in zip(activations, new, strict=True):
             tensor[changed] = rows
         return embeddings.copy()
 
-    def _infer(self, pixels: np.ndarray, changed: np.ndarray, kept: list[np.ndarray]) -> list[np.ndarray]:
-        """The results are the request's own memory."""
-        outputs = self._request.infer([pixels, changed, *kept], share_inputs=True, share_outputs=True)
+    def _infer(
+        self, pixels: np.ndarray, changed: np.ndarray, activations: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Run the graph. The results are views of the request's buffers, which the next call overwrites."""
+        outputs = self._request.infer([pixels, changed, *activations], share_inputs=True, share_outputs=True)
         return list(outputs.to_tuple())
 
 
 class OpenVINODecoder:
-    """Always on the CPU: its blocks are host arrays, and no other plugin has been seen to update those."""
+    """A decoder with a paged KV cache. It always runs on the CPU.
 
-    chunk_tokens = 256  # a tenth quicker a token than 128, and no longer to wait for than a picture
+    The KV blocks are host arrays, and no other device plugin is known to update those in place.
+    """
+
+    chunk_tokens = 256  # 10% faster per token than 128, and a chunk takes no longer than one picture
 
     def __init__(self, folder: Path, sizes: Sizes, *, exact: bool, kv_bytes: int, min_tokens: int) -> None:
         self._files = layers, head = _GraphFile(folder / DECODER), _GraphFile(folder / HEAD)
@@ -130,7 +140,7 @@ class OpenVINODecoder:
         self._head = _compile(head.read(), "CPU", FLOAT32).create_infer_request()
         self._embeddings = np.load(folder / EMBEDDINGS, mmap_mode="r")
 
-        # The plugin decides a block's type and shape: [heads, tokens, width].
+        # The CPU plugin decides a KV block's type and shape: [heads, tokens, width].
         ports = [port for port in compiled.inputs if port.any_name.startswith(("key_cache.", "value_cache."))]
         shapes = {
             port.any_name: [size.get_length() for size in list(port.partial_shape)[1:]] for port in ports
@@ -150,9 +160,9 @@ class OpenVINODecoder:
         self._warm_up()
 
     def _warm_up(self) -> None:
-        """At first use the CPU repacks the weights, once for single tokens and once for many.
+        """Run both kinds of step once, so that the first question does not wait for weight repacking.
 
-        The first question should not wait for that.
+        The CPU plugin repacks the weights at first use, once for decode steps and once for prefill.
         """
         for count in (1, self.block_size):
             positions = np.tile(np.arange(count), (self._sizes.axes, 1))
@@ -193,7 +203,7 @@ class OpenVINODecoder:
 
 
 def _set_windows(graph: Any, windows: Sequence[int]) -> None:
-    """The paged-attention pass drops the masks, and a sliding window with them."""
+    """Set each layer's sliding window, which the paged-attention pass drops along with the masks."""
     layers = [node for node in graph.get_ordered_ops() if node.get_type_name() == "PagedAttentionExtension"]
     for layer, window in zip(layers, windows, strict=True):
         layer.input(WINDOW_INPUT).replace_source_output(ops.constant(window, np.int32).output(0))

@@ -1,4 +1,7 @@
-"""A decoder in the form that the paged-attention pass recognises: KV in state, gathered by `beam_idx`."""
+"""Converts a decoder to the form that OpenVINO's paged-attention pass recognizes.
+
+In that form the KV cache is model state, and is gathered by a `beam_idx` input.
+"""
 
 from typing import Any
 
@@ -15,7 +18,7 @@ from pipeline.families.parts import ModelParts
 
 
 class _ExplicitCache(torch.nn.Module):
-    """The decoder, with each layer's keys and values as plain inputs and outputs."""
+    """Wraps the decoder so that each layer's keys and values are plain inputs and outputs."""
 
     def __init__(self, decoder: Any) -> None:
         super().__init__()
@@ -44,7 +47,7 @@ class _ExplicitCache(torch.nn.Module):
 
 
 def stateful_decoder(parts: ModelParts) -> Any:
-    """Afterwards a 16-bit decoder is of no other use."""
+    """Return the decoder as a stateful graph. A 16-bit decoder is patched, and is unusable afterwards."""
     layers, heads, head_width = kv_shape(parts.decoder.config)
     axes = [parts.axes] if parts.axes > 1 else []
     states = {f"past.{i}": f"present.{i}" for i in range(2 * layers)}
@@ -54,7 +57,7 @@ def stateful_decoder(parts: ModelParts) -> Any:
         "position_ids": [*axes, -1, -1],
         **{name: [-1, heads, -1, head_width] for name in states},
     }
-    # Two rows of three new tokens after five: no size is 0 or 1, which tracing would take for a constant.
+    # The example has 2 rows, 3 new tokens and 5 past tokens. Tracing would make a size of 0 or 1 a constant.
     example = (
         torch.zeros(2, 3, parts.width),
         torch.ones(2, 8, dtype=torch.long),
@@ -63,7 +66,8 @@ def stateful_decoder(parts: ModelParts) -> Any:
     )
     if parts.decoder.dtype != torch.float32:
         patch_model.__make_16bit_traceable(parts.decoder)  # float32 arithmetic, without copying the weights
-        # That also swapped `torch.bmm` for a dummy, in the whole process. These decoders can do without.
+        # That call also replaces `torch.bmm` with a dummy for the whole process. Undo the replacement,
+        # which these decoders do not need.
         patch_model._unpatch_torch_functions()
     graph = ov.convert_model(_ExplicitCache(parts.decoder).eval(), example_input=example)
     for port, (name, shape) in zip(graph.inputs, shapes.items(), strict=True):

@@ -1,4 +1,7 @@
-"""A vision encoder that stays on PyTorch, kept beside the graphs so that it needs no checkpoint."""
+"""Saves and loads a vision encoder that stays on PyTorch.
+
+Its weights are stored beside the graphs, so that loading it does not need the original checkpoint.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -10,22 +13,25 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 
 from pipeline.backends.openvino import TORCH_VISION
 
-SPARE = "spare "
+SPARE_PREFIX = "spare "  # marks checkpoint tensors that transformers has no place for
 
 
 def outside_decoder(model: Any) -> dict[str, torch.nn.Parameter]:
+    """Return the parameters that belong to neither the decoder nor the LM head, by name."""
     inside = {*model.get_decoder().parameters(), *model.get_output_embeddings().parameters()}
     return {name: weight for name, weight in model.named_parameters() if weight not in inside}
 
 
 def save_without_decoder(model: Any, folder: Path) -> None:
-    tensors = outside_decoder(model) | {SPARE + name: tensor for name, tensor in model.spare_tensors.items()}
+    tensors = outside_decoder(model) | {
+        SPARE_PREFIX + name: tensor for name, tensor in model.spare_tensors.items()
+    }
     (folder / TORCH_VISION).write_bytes(safetensors.torch.save(tensors))
 
 
 def load_without_decoder(folder: Path) -> Any:
-    """The whole model in float32, but its decoder's weights have no data."""
-    with init_empty_weights():  # buffers, which no file holds, are still computed
+    """Return the whole model in float32, with the decoder's weights left on the meta device."""
+    with init_empty_weights():  # buffers are not in the file, and are still initialized
         model = AutoModelForImageTextToText.from_config(
             AutoConfig.from_pretrained(folder), dtype=torch.float32
         )
@@ -33,5 +39,5 @@ def load_without_decoder(folder: Path) -> Any:
     model.load_state_dict(
         {name: tensors.pop(name) for name in outside_decoder(model)}, strict=False, assign=True
     )
-    model.spare_tensors = {name.removeprefix(SPARE): tensor for name, tensor in tensors.items()}
+    model.spare_tensors = {name.removeprefix(SPARE_PREFIX): tensor for name, tensor in tensors.items()}
     return model.eval().requires_grad_(False)

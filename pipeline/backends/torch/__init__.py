@@ -1,1 +1,1 @@
-"""PyTorch on CUDA, Apple's MPS or the CPU, with bitsandbytes for quantization."""
+"""The PyTorch back end, for CUDA, Apple's MPS and the CPU. It quantizes with bitsandbytes."""

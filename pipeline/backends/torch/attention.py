@@ -14,44 +14,51 @@ ATTENTION = "frametalk"  # no mask function has this name, so transformers build
 
 
 class PagedCache(Cache):
-    """One step's view of the pool: [layers, keys or values, blocks, tokens, heads, width].
+    """One step's view of the paged KV cache: [layers, keys or values, blocks, tokens, heads, width].
 
-    A slot is a token's place in the pool. The last block is the spare one, where padding is written.
+    A slot is a token's index in the flattened pool. The last block is a spare that takes the padding's
+    writes.
     """
 
     def __init__(self, pool: torch.Tensor, batch: Batch) -> None:
         super().__init__(layers=[])
         self._slots = pool.flatten(2, 3)
-        self._keys = torch.arange(batch.tables.shape[1] * BLOCK_SIZE, device=pool.device)
-        # Past its end a row reads its last token again. A stale NaN there would get through any mask.
-        held = torch.minimum(self._keys, batch.lengths - 1)
-        self._read = batch.tables.gather(1, held // BLOCK_SIZE) * BLOCK_SIZE + held % BLOCK_SIZE
+        self._key_indices = torch.arange(batch.tables.shape[1] * BLOCK_SIZE, device=pool.device)
+        # Beyond its length, a row rereads its last token. An unwritten slot could hold a NaN, which no
+        # mask would hide.
+        clamped = torch.minimum(self._key_indices, batch.lengths - 1)
+        self._read_slots = batch.tables.gather(1, clamped // BLOCK_SIZE) * BLOCK_SIZE + clamped % BLOCK_SIZE
 
         columns = batch.lengths + torch.arange(-batch.embeddings.shape[1], 0, device=pool.device)
-        self._queries = torch.maximum(columns, batch.pasts)  # [rows, tokens]: places in the sequence
-        spare = self._slots.shape[2] - 1
-        self._write = self._read.gather(1, self._queries).masked_fill(columns < batch.pasts, spare)
+        self._query_indices = torch.maximum(columns, batch.pasts)  # [rows, tokens]: indices in the sequence
+        spare_slot = self._slots.shape[2] - 1
+        self._write_slots = self._read_slots.gather(1, self._query_indices).masked_fill(
+            columns < batch.pasts, spare_slot
+        )
         self._masks: dict[int | None, torch.Tensor] = {}
 
     def update(
         self, keys: torch.Tensor, values: torch.Tensor, layer: int, *args: Any, **kwargs: Any
     ) -> tuple[torch.Tensor, ...]:
-        """The new tokens' keys and values in, the whole rows' out; all [rows, heads, tokens, width]."""
-        whole = []
+        """Write the new tokens' keys and values, and return those of the whole sequences.
+
+        All four tensors are [rows, heads, tokens, width].
+        """
+        keys_and_values = []
         for slots, new in zip(self._slots[layer], (keys, values), strict=True):
-            slots[self._write] = new.transpose(1, 2).to(slots.dtype)
-            gathered = slots.index_select(0, self._read.flatten())
-            whole.append(gathered.unflatten(0, self._read.shape).transpose(1, 2))
-        return tuple(whole)
+            slots[self._write_slots] = new.transpose(1, 2).to(slots.dtype)
+            gathered = slots.index_select(0, self._read_slots.flatten())
+            keys_and_values.append(gathered.unflatten(0, self._read_slots.shape).transpose(1, 2))
+        return tuple(keys_and_values)
 
     def mask(self, window: int | None, group: int) -> torch.Tensor:
-        """[rows, 1, group x tokens, keys], to be added to the scores."""
+        """Return the additive causal mask: [rows, 1, group x tokens, keys]."""
         if window not in self._masks:
-            queries = self._queries.repeat(1, group)[:, None, :, None]
-            hidden = self._keys > queries
+            queries = self._query_indices.repeat(1, group)[:, None, :, None]
+            masked = self._key_indices > queries
             if window:
-                hidden |= self._keys <= queries - window
-            self._masks[window] = self._slots.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+                masked |= self._key_indices <= queries - window
+            self._masks[window] = self._slots.new_zeros(masked.shape).masked_fill_(masked, -torch.inf)
         return self._masks[window]
 
 
@@ -68,8 +75,8 @@ def attend(
     **kwargs: Any,
 ) -> tuple[torch.Tensor, None]:
     rows, heads, tokens, width = queries.shape
-    # The heads that share a key head go in as more queries of it. The fused kernels that take a mask
-    # cannot share keys between heads, and repeating the keys would multiply what is read.
+    # Grouped-query attention: the query heads that share a KV head are folded into the token axis. The fused
+    # kernels that take a mask cannot share keys between heads, and repeating the keys would multiply reads.
     group = heads // keys.shape[1]
     output = torch.nn.functional.scaled_dot_product_attention(
         queries.reshape(rows, -1, group * tokens, width),

@@ -1,4 +1,4 @@
-"""One step's rows as rectangular tensors."""
+"""Pads one step's rows into rectangular tensors."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,8 +13,8 @@ BLOCK_SIZE = 32
 
 class Shape(NamedTuple):
     rows: int
-    tokens: int  # new ones, a row
-    blocks: int  # a row
+    tokens: int  # new tokens per row
+    blocks: int  # KV blocks per row
 
     @classmethod
     def of(cls, rows: Sequence[DecoderRow]) -> "Shape":
@@ -27,13 +27,13 @@ class Batch(NamedTuple):
 
     embeddings: torch.Tensor  # [rows, tokens, width]
     positions: torch.Tensor  # [axes, rows, tokens]
-    tables: torch.Tensor  # [rows, blocks]
-    pasts: torch.Tensor  # [rows, 1]
-    lengths: torch.Tensor  # [rows, 1], the new tokens included
+    tables: torch.Tensor  # [rows, blocks]: the block tables
+    pasts: torch.Tensor  # [rows, 1]: tokens already in the KV cache
+    lengths: torch.Tensor  # [rows, 1]: past and new tokens together
 
     @classmethod
     def of(cls, rows: Sequence[DecoderRow], shape: Shape, spare_block: int) -> "Batch":
-        """On the host. A row of padding is one token in the spare block, which no sequence owns."""
+        """Build a batch on the host. A padding row is one token in the spare block, owned by no sequence."""
         embeddings = np.zeros((shape.rows, shape.tokens, rows[0].embeddings.shape[1]), np.float32)
         positions = np.zeros((len(rows[0].positions), shape.rows, shape.tokens), np.int64)
         tables = np.full((shape.rows, shape.blocks), spare_block, np.int64)

@@ -1,4 +1,4 @@
-"""Which device, in which precision, and how much memory it has left."""
+"""Chooses a PyTorch device and its dtype, measures free memory and reports out-of-memory errors."""
 
 import traceback
 from collections.abc import Iterator
@@ -11,16 +11,19 @@ import torch
 from pipeline.errors import FrametalkError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-# Only CUDA has an exception class for it. The last is Apple's, for one tensor that is too large.
-OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "Invalid buffer size")
+# Only CUDA has an out-of-memory exception class, so errors are recognized by their text. The last message
+# is what MPS says when a single tensor is too large.
+OUT_OF_MEMORY_MESSAGES = ("out of memory", "can't allocate memory", "Invalid buffer size")
 
 
 def available() -> list[str]:
-    """The best first."""
+    """Return the names of the available devices, best first."""
     gpus = (
         [f"cuda:{index}" for index in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
     )
-    return [*gpus, *["mps"] * torch.backends.mps.is_available(), "cpu"]
+    if torch.backends.mps.is_available():
+        gpus.append("mps")
+    return [*gpus, "cpu"]
 
 
 def asks_for_gpu(name: str) -> bool:
@@ -63,12 +66,14 @@ def free_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, RuntimeError) and any(words in str(error) for words in OUT_OF_MEMORY)
+    return isinstance(error, RuntimeError) and any(
+        message in str(error) for message in OUT_OF_MEMORY_MESSAGES
+    )
 
 
 @contextmanager
 def advising(device: torch.device, advice: str) -> Iterator[None]:
-    """Turn running out of memory into a sentence, and give back what the failed call was holding."""
+    """Turn an out-of-memory error into a `FrametalkError` with `advice`, and free the call's tensors."""
     try:
         yield
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""How much memory a model will take, worked out before any weight is read."""
+"""Estimates a model's memory use before any weight is read, and chooses a quantization that fits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,24 +8,25 @@ import torch
 from pipeline.backends.torch import devices
 from pipeline.errors import FrametalkError
 
-PRECISIONS = ("none", "int8", "int4")  # the best first
+PRECISIONS = ("none", "int8", "int4")  # highest quality first
 WORKSPACE_BYTES = 10**9  # one step's activations, and the allocator's slack
-DEFAULT_CONTEXT = 8192  # a longer one is no reason to quantize: it gets the memory that is left
+# A model is not quantized to fit a longer context window than this. Longer ones get the leftover memory.
+DEFAULT_CONTEXT = 8192
 SMALLER_CONTEXTS = (4096, 2048, 1024)
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In numbers, not bytes."""
+    """A model's sizes, as numbers of elements rather than bytes."""
 
     projections: int  # the weights that quantization applies to
     other_weights: int
     kv_per_token: int
 
     def projection_bytes(self, quantize: str, dtype: torch.dtype) -> int:
-        # NF4 keeps a float32 scale for every 64 weights. Other methods' checkpoints count as 4 bits too.
-        each = {"none": dtype.itemsize, "int8": 1}.get(quantize, 1 / 2 + 4 / 64)
-        return round(self.projections * each)
+        # NF4 keeps a float32 scale for every 64 weights. Other quantization methods are counted like NF4.
+        bytes_per_weight = {"none": dtype.itemsize, "int8": 1}.get(quantize, 1 / 2 + 4 / 64)
+        return round(self.projections * bytes_per_weight)
 
     def weight_bytes(self, quantize: str, dtype: torch.dtype) -> int:
         return self.projection_bytes(quantize, dtype) + self.other_weights * dtype.itemsize
@@ -37,35 +38,38 @@ class Footprint:
     def choose(
         self, name: str, wanted: str, choices: Sequence[str], tokens: int, device: torch.device, share: float
     ) -> str:
-        """`wanted`, or for "auto" the best of `choices`, if it fits with a context of `tokens`."""
-        dtype, room = devices.precision(device), devices.free_bytes(device) * share
+        """Return the quantization to use with a context window of `tokens`, or raise if none fits.
+
+        That is `wanted`, or for "auto" the first of `choices` that fits in `share` of the free memory.
+        """
+        dtype, free = devices.precision(device), devices.free_bytes(device) * share
         candidates = choices if wanted == "auto" else [wanted]
         for quantize in candidates:
-            if self.total_bytes(quantize, dtype, tokens) <= room:
+            if self.total_bytes(quantize, dtype, tokens) <= free:
                 return quantize
         needed = self.total_bytes(candidates[-1], dtype, tokens)
         raise FrametalkError(
             f"Cannot load {name}: with --quantize {candidates[-1]} it needs about {needed / 1e9:.1f} GB, and "
-            f"the {devices.describe(device)} has {room / 1e9:.1f} GB to spare; "
-            f"{self._advice(choices, dtype, tokens, room)}."
+            f"the {devices.describe(device)} has {free / 1e9:.1f} GB to spare; "
+            f"{self._advice(choices, dtype, tokens, free)}."
         )
 
     def check_conversion(self, name: str, cpu: torch.device, dtype: torch.dtype) -> None:
-        """Converting for OpenVINO starts from the whole model."""
-        needed, room = self.weight_bytes("none", dtype), devices.free_bytes(cpu)
-        if needed > room:
-            advice = self._advice(PRECISIONS, torch.float32, DEFAULT_CONTEXT, room, "--backend torch ")
+        """Raise unless the unquantized model fits in memory, as the conversion to OpenVINO requires."""
+        needed, free = self.weight_bytes("none", dtype), devices.free_bytes(cpu)
+        if needed > free:
+            advice = self._advice(PRECISIONS, torch.float32, DEFAULT_CONTEXT, free, "--backend torch ")
             raise FrametalkError(
                 f"Cannot convert {name}: that needs at least {needed / 1e9:.1f} GB of memory, and "
-                f"{room / 1e9:.1f} GB are free; {advice}."
+                f"{free / 1e9:.1f} GB are free; {advice}."
             )
 
     def _advice(
-        self, choices: Sequence[str], dtype: torch.dtype, tokens: int, room: float, flags: str = ""
+        self, choices: Sequence[str], dtype: torch.dtype, tokens: int, free: float, flags: str = ""
     ) -> str:
         for context in (tokens, *(smaller for smaller in SMALLER_CONTEXTS if smaller < tokens)):
             for quantize in choices:
-                if self.total_bytes(quantize, dtype, context) <= room:
+                if self.total_bytes(quantize, dtype, context) <= free:
                     shorter = f" --context {context}" if context < tokens else ""
                     return f"{flags}--quantize {quantize}{shorter} would fit"
         return "no setting would fit, so choose a smaller model"

@@ -1,4 +1,7 @@
-"""Small steps as CUDA graphs. They are a thousand tiny kernels, which take longer to launch than to run."""
+"""Runs small steps as CUDA graphs.
+
+Such a step is about a thousand tiny kernels, which take longer to launch than to run.
+"""
 
 import logging
 import warnings
@@ -13,16 +16,16 @@ from pipeline.errors import error_summary
 
 log = logging.getLogger(__name__)
 
-MAX_CAPTURED_TOKENS = 64  # in a captured step: every decode step, and the prefill of a usual follow-up
+MAX_CAPTURED_TOKENS = 64  # per step; enough for every decode step, and for a typical follow-up's prefill
 MIN_BLOCKS = 16
 
 Step = Callable[[], torch.Tensor]
-# Runs a step, and returns a function that repeats its kernels on the same memory, without its Python.
+# Captures a step. The returned function replays its kernels on the same memory, without running Python.
 Recorder = Callable[[Step], Step]
 
 
 class CapturedSteps:
-    """A graph for each shape, captured at first use. After a failed capture every step runs eagerly."""
+    """Captures one CUDA graph per shape, at first use. After a failed capture, every step runs eagerly."""
 
     def __init__(
         self, forward: Callable[[Batch], torch.Tensor], device: torch.device, record: Recorder | None
@@ -37,7 +40,7 @@ class CapturedSteps:
         return self._record is not None
 
     def padded(self, shape: Shape) -> Shape:
-        """Rounded up to one of a few shapes, if it is to be captured."""
+        """Round the shape up to a captured size. A shape that will run eagerly is returned unchanged."""
         rows, tokens, blocks = (1 << (size - 1).bit_length() for size in shape)
         rounded = Shape(
             rows, 1 if tokens == 1 else max(tokens, MAX_CAPTURED_TOKENS // 2), max(blocks, MIN_BLOCKS)
@@ -45,14 +48,14 @@ class CapturedSteps:
         return rounded if self._captures(rounded) else shape
 
     def run(self, batch: Batch, shape: Shape) -> torch.Tensor:
-        """The result is valid until the next call."""
+        """Run the forward pass. The returned tensor is valid only until the next call."""
         if self._captures(shape) and shape not in self._graphs:
             self._capture(batch.to(self._device), shape)
         if shape not in self._graphs:
             return self._forward(batch.to(self._device))
         inputs, replay = self._graphs[shape]
-        for fixed, new in zip(inputs, batch, strict=True):
-            fixed.copy_(new)
+        for static_input, new in zip(inputs, batch, strict=True):
+            static_input.copy_(new)
         return replay()
 
     def _captures(self, shape: Shape) -> bool:
@@ -73,7 +76,7 @@ class CapturedSteps:
 
 
 class CudaRecorder:
-    """Its graphs share their memory, since only one runs at a time."""
+    """Captures CUDA graphs. They share one memory pool, since only one of them runs at a time."""
 
     def __init__(self, device: torch.device) -> None:
         self._stream = torch.cuda.Stream(device)
@@ -82,11 +85,11 @@ class CudaRecorder:
     def __call__(self, step: Step) -> Step:
         graph = torch.cuda.CUDAGraph()
         torch.cuda.synchronize(self._stream.device)
-        # Entered here as well, because a capture that fails does not restore the stream.
+        # `torch.cuda.graph` enters the stream too, but does not restore the previous one if capture fails.
         with torch.cuda.stream(self._stream):
-            step()  # libraries set themselves up at first use, which cannot be captured
-            # A step that waits for the GPU would abort the capture half-way. This finds it beforehand.
-            with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            step()  # warm up: libraries initialize at first use, which cannot be captured
+            # A host synchronization would abort the capture half-way, so check for one beforehand.
+            with warnings.catch_warnings(action="ignore"):  # PyTorch warns that this mode is a prototype
                 torch.cuda.set_sync_debug_mode("error")
             try:
                 step()

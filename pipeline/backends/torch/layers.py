@@ -7,7 +7,10 @@ import torch
 
 
 def before_each_layer(model: torch.nn.Module, call: Callable[[], None]) -> None:
-    """`call` may wait, or raise to leave the pass. On a CPU a whole pass can take half a minute."""
+    """Run `call` before each layer. It may block to pause the forward pass, or raise to abort it.
+
+    On a CPU, a whole forward pass can take half a minute.
+    """
     for stack in model.modules():
         if isinstance(stack, torch.nn.ModuleList):
             for layer in stack:
@@ -21,7 +24,8 @@ def quantized_layers(model: torch.nn.Module) -> dict[str, Any]:
 def quantize_rows_alone(model: torch.nn.Module) -> None:
     """Stop int8 layers from keeping a batch's outlier columns in 16 bits.
 
-    With those, one chat's answer would depend on the others in its step, and no graph could hold the step.
+    Outlier columns would make an answer depend on the other requests in its batch, and would prevent CUDA
+    graph capture.
     """
     for layer in quantized_layers(model).values():
         if hasattr(layer, "state"):
@@ -29,7 +33,7 @@ def quantize_rows_alone(model: torch.nn.Module) -> None:
 
 
 def kv_shape(config: Any) -> tuple[int, int, int]:
-    """A decoder's layers, key heads, and their width."""
+    """Return a decoder's (number of layers, number of KV heads, head width)."""
     heads = config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // heads
     return config.num_hidden_layers, getattr(config, "num_key_value_heads", None) or heads, width

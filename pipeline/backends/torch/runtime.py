@@ -1,4 +1,4 @@
-"""The Vision encoder and the Decoder on PyTorch."""
+"""Implements `VisionEncoder` and `Decoder` on PyTorch."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -23,13 +23,13 @@ from pipeline.engine.contracts import DecoderRow
 from pipeline.families.parts import ModelParts, Tower
 
 ADVICE = "ask with fewer files, or start with fewer --frames, a smaller --context or a smaller --gpu-share"
-# Not cuDNN's, which builds a plan for each new shape.
+# cuDNN attention is left out, because it builds a plan for each new shape.
 KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TorchVision:
     def __init__(self, tower: Tower, device: torch.device) -> None:
-        # A CPU gains nothing from a batch, and Stop would have to wait for all of it.
+        # A CPU gains nothing from batching, and cancelling would have to wait for the whole batch.
         self.batch_size = 1 if device.type == "cpu" else 16
         self._tower = tower
         self._device = device
@@ -39,14 +39,14 @@ class TorchVision:
     def encode(self, units: Sequence[np.ndarray]) -> list[np.ndarray]:
         embeddings: list[np.ndarray] = []
         with devices.advising(self._device, ADVICE), sdpa_kernel(KERNELS):
-            for _, alike in groupby(units, key=np.shape):
-                pixels = torch.from_numpy(np.stack(list(alike))).to(self._device, self._dtype)
+            for _, same_shape in groupby(units, key=np.shape):
+                pixels = torch.from_numpy(np.stack(list(same_shape))).to(self._device, self._dtype)
                 embeddings += list(self._tower(pixels).float().cpu().numpy())
         return embeddings
 
 
 class TorchDecoder:
-    """Takes the modules over: afterwards they no longer work in `generate`."""
+    """A decoder with a paged KV cache. It modifies the modules, so `generate` cannot use them afterwards."""
 
     block_size = BLOCK_SIZE
 
@@ -58,7 +58,8 @@ class TorchDecoder:
         self._decoder.set_attn_implementation(ATTENTION)
         quantize_rows_alone(self._decoder)
 
-        # The engine takes embeddings on the host. The weight is replaced, not moved: the head may share it.
+        # The engine needs embeddings on the host. The weight is replaced rather than moved, because the
+        # LM head may be tied to it.
         self._embeddings = parts.embeddings
         self._embeddings.weight = torch.nn.Parameter(self._embeddings.weight.cpu(), requires_grad=False)
         self._embeddings.cpu()
@@ -77,7 +78,7 @@ class TorchDecoder:
         return self._steps.enabled
 
     def _warm_up(self, axes: int) -> None:
-        """Capture one chat's shapes now, so that its first questions do not wait for that."""
+        """Capture the CUDA graphs for a single request, so that the first questions do not wait for them."""
         row = DecoderRow(self.embed([0]), np.zeros((axes, 1), np.int64), blocks=[self.num_blocks], past=0)
         self.step([row])
         blocks = MIN_BLOCKS
@@ -105,7 +106,7 @@ class TorchDecoder:
         with sdpa_kernel(KERNELS):
             hidden = self._decoder(
                 inputs_embeds=batch.embeddings.to(self._pool.dtype),
-                position_ids=batch.positions.squeeze(0),  # transformers gives a single axis no dimension
+                position_ids=batch.positions.squeeze(0),  # with one axis, transformers wants [rows, tokens]
                 cache=cache,
                 use_cache=True,
                 paged=cache,
@@ -113,7 +114,7 @@ class TorchDecoder:
         return self._head(hidden[:, -1]).float()
 
     def save_blocks(self, blocks: Sequence[int]) -> dict[str, np.ndarray]:
-        # As bytes, since NumPy has no bfloat16.
+        # The blocks are saved as raw bytes, because NumPy has no bfloat16.
         return {"kv": self._pool.movedim(2, 0)[list(blocks)].contiguous().cpu().view(torch.uint8).numpy()}
 
     def load_blocks(self, blocks: Sequence[int], saved: dict[str, np.ndarray]) -> None:
