@@ -1,4 +1,8 @@
-"""One small adapter per model family, recognised by the checkpoint's config and never by its name."""
+"""Adapters for the model families that the engine runs.
+
+A family is a vision-language architecture with its prompt format. It is recognized by the `model_type` in a
+checkpoint's config, never by the checkpoint's name.
+"""
 
 from typing import Any
 
@@ -26,7 +30,7 @@ FAMILIES: dict[str, type[Family]] = {
 
 
 def unsupported_reason(config: dict[str, Any]) -> str | None:
-    """Why the engine cannot run such a checkpoint, or None if it can."""
+    """Return why the engine cannot run a checkpoint with this config, or None if it can."""
     model_type = str(config.get("model_type"))
     return (
         FAMILIES[model_type].unsupported_part(config)

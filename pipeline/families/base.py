@@ -1,4 +1,8 @@
-"""What every family shares: the checkpoint's processor, and a prompt laid out by its chat template."""
+"""The base class of the families. It loads the processor, and builds prompts with the chat template.
+
+A unit is what the vision encoder takes in one pass, such as a frame or a tile. Each unit is a `VisualSpan` in
+the prompt.
+"""
 
 import hashlib
 import re
@@ -20,22 +24,22 @@ from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece, PromptTokenizer, read_end_tokens
 from pipeline.settings import Detail
 
-ReadPicture = Callable[[Shown, int], Image.Image]  # a video's frame by its place among those shown
-Fill = list[Piece]  # what takes the place of one of the template's placeholders
+ReadPicture = Callable[[Shown, int], Image.Image]  # reads a photo, or the frame at an index into `times`
+Fill = list[Piece]  # the pieces that replace one image or video placeholder in the chat template
 
-# Those whose attention the back ends are known to reproduce.
+# The decoder types whose attention the back ends are known to reproduce.
 DECODERS = {"llama", "mistral", "gemma", "qwen2", "opt", "qwen2_5_vl_text", "qwen3_vl_text"}
 
 
 class Family(ABC):
-    """An adapter gives `parts` and `_fills`, and overrides whatever else is particular to it."""
+    """A subclass implements `parts` and `_fills`, and overrides anything else that differs in its models."""
 
-    message_tokens = 16  # at most what the template adds to a message
-    placeholder_tokens = 2  # and to a placeholder
+    message_tokens = 16  # the most that the chat template adds to a message
+    placeholder_tokens = 2  # the most that the chat template adds to a placeholder
     max_frames: int | None = None
-    takes_videos = False  # otherwise a video is its frames, each with an image's placeholder
+    takes_videos = False  # if False, a video's frames use image placeholders
     default_template = "user-assistant"
-    after_placeholder = "\n"  # where the template does not say
+    after_placeholder = "\n"  # follows each placeholder, unless the chat template writes them itself
 
     def __init__(
         self,
@@ -44,11 +48,13 @@ class Family(ABC):
         tables: Mapping[str, np.ndarray] | None = None,
         reduces_frames: bool = True,
     ) -> None:
-        """`folder` has the checkpoint's config and processor; it need not have the weights.
+        """Load the config and the processor from `folder`, which does not need to have the weights.
 
-        `reduces_frames` is off for a vision encoder that takes one size only.
+        `tables` comes from `ModelParts.tables`. `reduces_frames` allows frames to be encoded at a lower
+        resolution, and must be False for a vision encoder that takes only one input size.
         """
-        from transformers import AutoConfig, AutoProcessor  # seconds, which a back end can use meanwhile
+        # This import takes seconds. Doing it here lets a back end compile in the meantime.
+        from transformers import AutoConfig, AutoProcessor
 
         self._processor = processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
         self._config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -56,20 +62,23 @@ class Family(ABC):
         self.tokenizer = PromptTokenizer(processor.tokenizer.backend_tokenizer)
         self._set_up()
 
-        placeholders = {kind: self._placeholder(kind) for kind in ("image", "video")[: 1 + self.takes_videos]}
-        self._kinds = {text: kind for kind, text in placeholders.items()}
-        self._split = re.compile(f"(\0\\d+\0|{'|'.join(map(re.escape, self._kinds))})").split
+        kinds = ("image", "video") if self.takes_videos else ("image",)
+        placeholders = {kind: self._placeholder(kind) for kind in kinds}
+        self._placeholder_kinds = {text: kind for kind, text in placeholders.items()}
+        self._split = re.compile(f"(\0\\d+\0|{'|'.join(map(re.escape, self._placeholder_kinds))})").split
         self.template = ChatTemplate(
             processor, template, placeholders, self.default_template, self.after_placeholder
         )
         self.end_tokens = read_end_tokens(folder, processor.tokenizer) | self.template.end_tokens
         processors = (getattr(processor, f"{kind}_processor", None) for kind in ("image", "video"))
-        preprocessing = "".join(each.to_json_string() for each in processors if each)
-        self._preprocessing = hashlib.sha256(preprocessing.encode()).hexdigest()[:16]
+        preprocessing = "".join(
+            media_processor.to_json_string() for media_processor in processors if media_processor
+        )
+        self._preprocessing_hash = hashlib.sha256(preprocessing.encode()).hexdigest()[:16]
 
     @staticmethod
     def unsupported_part(config: dict[str, Any]) -> str | None:
-        """The part of such a checkpoint that it has no way to run, if any."""
+        """Describe the part of the checkpoint that this family cannot run, or return None."""
         decoder = config.get("text_config", {}).get("model_type", "llama")
         return None if decoder in DECODERS else f"its decoder is {decoder}"
 
@@ -96,32 +105,34 @@ class Family(ABC):
         )
 
     def layout(self, messages: Sequence[Message], read: ReadPicture) -> Prompt:
-        """The prompt for the next answer. It reads no picture; its visual spans do, on demand."""
+        """Build the prompt for the next answer. No image is read until a span's `pixels` is called."""
         fills: dict[str, deque[Fill]] = {"image": deque(), "video": deque()}
         conversation = []
         for index, message in enumerate(messages):
             parts = []
             for shown in message.media:
                 kind = "video" if shown.times and self.takes_videos else "image"
-                fills[kind] += (own := self._fills(shown, read))
-                parts += [{"type": kind}] * len(own)
-            # The template never sees a message's text, so none of that can pass for markup.
+                file_fills = self._fills(shown, read)
+                fills[kind] += file_fills
+                parts += [{"type": kind}] * len(file_fills)
+            # The template gets a marker instead of the text, so the text cannot inject special tokens.
             parts.append({"type": "text", "text": f"\0{index}\0"})
             conversation.append({"role": message.role, "content": parts})
 
+        # `marked` alternates between the template's markup and a slot: a placeholder or a message's marker.
         *marked, generation_prompt = self._split(self.template.render(conversation))
-        for text, kind in self._kinds.items():
+        for text, kind in self._placeholder_kinds.items():
             if marked[1::2].count(text) != len(fills[kind]):
                 raise FrametalkError(f"The chat template does not write {text} once for each {kind}.")
 
         pieces: list[Piece] = []
         for markup, slot in zip(marked[::2], marked[1::2], strict=True):
-            if slot in self._kinds:
-                pieces += [Markup(markup), *fills[self._kinds[slot]].popleft()]
+            if slot in self._placeholder_kinds:
+                pieces += [Markup(markup), *fills[self._placeholder_kinds[slot]].popleft()]
                 continue
             message = messages[int(slot.strip("\0"))]
             if self.tokenizer.decodes_to(message.token_ids, message.text):
-                # A model that went on from "Assistant:" has the space among its own tokens.
+                # An answer that was generated after "Assistant:" has the leading space in its own tokens.
                 markup = markup if generation_prompt.endswith(" ") else markup.removesuffix(" ")
                 pieces += [Markup(markup), message.token_ids]
             else:
@@ -130,7 +141,7 @@ class Family(ABC):
         return Prompt(segments, self._positions(segments))
 
     def render(self, messages: Sequence[Message]) -> str:
-        """The prompt's own tokens as text, with a label in the place of each visual span."""
+        """Decode the prompt's tokens to text, with a label in place of each visual span."""
         return "".join(
             f"[{len(segment)} visual tokens]"
             if isinstance(segment, VisualSpan)
@@ -138,18 +149,18 @@ class Family(ABC):
             for segment in self.layout(messages, unread).segments
         )
 
-    def _set_up(self) -> None:  # noqa: B027  # most have nothing to do
-        """Read what it needs from the processor and the config."""
+    def _set_up(self) -> None:  # noqa: B027  # overriding is optional
+        """Read the family's own parameters from the processor and the config."""
 
     def _placeholder(self, kind: str) -> str:
         return str(getattr(self._processor, f"{kind}_token"))
 
     @abstractmethod
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
-        """One for each placeholder that the file gets."""
+        """Return one `Fill` for each placeholder that this file takes in the chat template."""
 
     def _segments(self, pieces: list[Piece], messages: Sequence[Message]) -> list[Segment]:
-        return self.tokenizer.started(self.tokenizer.segments(pieces))
+        return self.tokenizer.with_bos(self.tokenizer.segments(pieces))
 
     def _positions(self, segments: Sequence[Segment]) -> np.ndarray:
         return np.arange(sum(map(len, segments)))[None]
@@ -160,31 +171,35 @@ class Family(ABC):
         index: int,
         length: int,
         pixels: Callable[[], np.ndarray],
-        how: str = "",
+        extra_key: str = "",
         count: int = 0,
-        **more: Any,
+        **span_fields: Any,
     ) -> VisualSpan:
-        """A frame, or one of a photo's `count` units. `how` is whatever else decides its embeddings."""
-        which = frame_name(shown, index) if shown.times else f"tile {index} of {shown.tiles}"
+        """Build the span for a frame, or for one of a photo's `count` units.
+
+        `extra_key` must name anything else that determines the embeddings. It goes into `variant`, which is
+        a cache key, so rewording any part of that string invalidates the disk caches.
+        """
+        unit_name = frame_name(shown, index) if shown.times else f"tile {index} of {shown.tiles}"
         return VisualSpan(
             sha256=shown.upload.sha256,
-            variant=", ".join(filter(None, [which, how, self._preprocessing])),
+            variant=", ".join(filter(None, [unit_name, extra_key, self._preprocessing_hash])),
             length=length,
             pixels=pixels,
             name=shown.upload.name,
             number=index + 1,
             count=count or len(shown.times) or 1,
             time=shown.times[index] if shown.times else None,
-            **more,
+            **span_fields,
         )
 
     def _image_pixels(self, shown: Shown, index: int, read: ReadPicture, **options: Any) -> np.ndarray:
-        """A photo or a frame as the processor takes an image, less the batch's axis."""
+        """Preprocess a photo or a frame with the image processor, and drop the batch axis."""
         inputs = self._processor.image_processor([read(shown, index)], return_tensors="pt", **options)
         return np.asarray(next(inputs[name] for name in inputs if name.startswith("pixel_values"))[0])
 
     def _frame_pixels(self, shown: Shown, index: int, read: ReadPicture) -> np.ndarray:
-        """[3, height, width], as the processor takes a video's frame."""
+        """Preprocess a frame with the video processor. The result is [3, height, width]."""
         processor, video = self._processor.video_processor, np.array(read(shown, index))[None]
         inputs = processor(
             [video], do_sample_frames=False, input_data_format="channels_last", return_tensors="pt"
@@ -193,8 +208,10 @@ class Family(ABC):
 
 
 def frame_name(shown: Shown, index: int) -> str:
+    """Return the text that identifies a frame in cache keys."""
     return f"decord's frame {shown.indices[index]}" if shown.indices else f"frame at {shown.times[index]}"
 
 
 def unread(shown: Shown, index: int) -> Image.Image:
+    """Stand in for a `ReadPicture` in a prompt whose pixels are never read."""
     raise AssertionError("this prompt was laid out without its pictures")

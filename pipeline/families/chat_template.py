@@ -1,4 +1,4 @@
-"""A conversation as one string: by the checkpoint's chat template, a Jinja file or a preset."""
+"""Renders a conversation as one string, with the checkpoint's chat template, a Jinja file or a preset."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -11,10 +11,10 @@ from typing import Any
 
 from pipeline.errors import FrametalkError, error_summary
 
-# As transformers has it: each message is a role and its parts, of the types "image", "video" and "text".
+# The transformers chat format: each message has a role, and parts of type "image", "video" or "text".
 TemplateMessages = list[dict[str, Any]]
 
-FIRST, SECOND, THIRD = "\0a", "\0b", "\0c"  # texts for trying a template out
+FIRST, SECOND, THIRD = "\0a", "\0b", "\0c"  # marker texts for probing a template
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ PRESETS = {
 
 
 def read_template(choice: str | None) -> Preset | str | None:
-    """What `--chat-template` names: a preset, or a file's Jinja."""
+    """Resolve `--chat-template` to a preset, or to the Jinja source in a file."""
     if choice is None:
         return None
     if choice.lower() in PRESETS:
@@ -73,7 +73,11 @@ def read_template(choice: str | None) -> Preset | str | None:
 
 
 class ChatTemplate:
-    """Templates differ in what they take. It tries each thing once, and reshapes conversations to suit."""
+    """Wraps a chat template, and adapts conversations to what it supports.
+
+    The constructor probes for three features: lists of content parts, a system role, and consecutive messages
+    with the same role.
+    """
 
     def __init__(
         self,
@@ -92,41 +96,50 @@ class ChatTemplate:
             self.notices = (f"This model has no chat template, so {default} is used; see --chat-template.",)
 
         self._apply: Callable[[TemplateMessages], str]
-        self._takes_parts = self._takes_system = self._takes_repeats = True
+        self._takes_parts = self._takes_system = self._takes_repeated_roles = True
         if isinstance(source, Preset):
             self._apply = partial(source, eos=tokenizer.eos_token or "\n")
-            self._takes_parts = self._takes_repeats = False
+            self._takes_parts = self._takes_repeated_roles = False
         else:
             jinja = source["default"] if isinstance(source, dict) else source
             options = {"tokenize": False, "add_generation_prompt": True}
             self._apply = partial(tokenizer.apply_chat_template, chat_template=jinja, **options)
-            with_image = [{"role": "user", "content": [{"type": "image"}, _text(FIRST)]}]
-            is_own = source is processor.chat_template
-            self._takes_parts = self._writes(with_image, FIRST, "" if is_own else placeholders["image"])
-            if is_own and self._takes_parts:
-                self._apply = partial(processor.apply_chat_template, **options)  # it may have more than one
-            self._takes_repeats = self._writes(_chat("user", "user"), FIRST, SECOND)
-        self._takes_system = self._writes(_chat("system", "user"), FIRST, SECOND)
+            with_image = [{"role": "user", "content": [{"type": "image"}, _text_part(FIRST)]}]
+            is_from_processor = source is processor.chat_template
+            self._takes_parts = self._renders(
+                with_image, FIRST, "" if is_from_processor else placeholders["image"]
+            )
+            if is_from_processor and self._takes_parts:
+                # The processor may have several templates, so let it choose.
+                self._apply = partial(processor.apply_chat_template, **options)
+            self._takes_repeated_roles = self._renders(_probe_chat("user", "user"), FIRST, SECOND)
+        self._takes_system = self._renders(_probe_chat("system", "user"), FIRST, SECOND)
 
-        # Whatever follows an answer is the sign that it is over.
-        sample = self.render(_chat("user", "assistant", "user"))
+        # What the template writes after an answer marks its end: a special token, or else a stop string.
+        sample = self.render(_probe_chat("user", "assistant", "user"))
         if THIRD not in sample:
             raise FrametalkError("The chat template leaves out the question.")
-        between = sample.partition(SECOND)[2].partition(THIRD)[0]
+        after_answer = sample.partition(SECOND)[2].partition(THIRD)[0]
         added = tokenizer.added_tokens_decoder.items()
         self.end_tokens = frozenset(
-            index for index, token in added if token.special and between.lstrip().startswith(token.content)
+            index
+            for index, token in added
+            if token.special and after_answer.lstrip().startswith(token.content)
         )
-        self.stops = () if self.end_tokens else tuple(re.findall(r"^\s*\S+", between))
+        self.stops = () if self.end_tokens else tuple(re.findall(r"^\s*\S+", after_answer))
 
     def render(self, conversation: TemplateMessages) -> str:
-        """Up to where the next answer begins."""
+        """Render the conversation, followed by the generation prompt."""
         if not self._takes_system:
-            conversation = _merged([{**m, "role": m["role"].replace("system", "user")} for m in conversation])
-        elif not self._takes_repeats:
-            conversation = _merged(conversation)  # a stopped question has no answer
+            conversation = _merge_same_role(
+                [{**m, "role": m["role"].replace("system", "user")} for m in conversation]
+            )
+        elif not self._takes_repeated_roles:
+            conversation = _merge_same_role(conversation)  # a stopped turn leaves two user messages in a row
         if not self._takes_parts:
-            conversation = [{**m, "content": "".join(map(self._written, m["content"]))} for m in conversation]
+            conversation = [
+                {**m, "content": "".join(map(self._part_text, m["content"]))} for m in conversation
+            ]
         try:
             return self._apply(conversation)
         except Exception as error:
@@ -134,32 +147,35 @@ class ChatTemplate:
                 f"The chat template cannot take this chat: {error_summary(error)}."
             ) from error
 
-    def _written(self, part: dict[str, str]) -> str:
+    def _part_text(self, part: dict[str, str]) -> str:
         return part["text"] if part["type"] == "text" else self._placeholders[part["type"]]
 
-    def _writes(self, conversation: TemplateMessages, *texts: str) -> bool:
+    def _renders(self, conversation: TemplateMessages, *texts: str) -> bool:
+        """Return whether the conversation renders without error, with all of `texts` in the result."""
         with suppress(FrametalkError):
             rendered = self.render(conversation)
             return all(text in rendered for text in texts)
         return False
 
 
-def _merged(conversation: TemplateMessages) -> TemplateMessages:
-    """One message for each run of a role, with its files first."""
+def _merge_same_role(conversation: TemplateMessages) -> TemplateMessages:
+    """Merge consecutive messages with the same role into one, with the media before the text."""
     merged = []
     for role, messages in groupby(conversation, key=lambda message: message["role"]):
         parts = [part for message in messages for part in message["content"]]
         text = "\n\n".join(part["text"] for part in parts if part["type"] == "text")
-        merged.append({"role": role, "content": [*(p for p in parts if p["type"] != "text"), _text(text)]})
+        merged.append(
+            {"role": role, "content": [*(p for p in parts if p["type"] != "text"), _text_part(text)]}
+        )
     return merged
 
 
-def _chat(*roles: str) -> TemplateMessages:
+def _probe_chat(*roles: str) -> TemplateMessages:
     return [
-        {"role": role, "content": [_text(text)]}
+        {"role": role, "content": [_text_part(text)]}
         for role, text in zip(roles, (FIRST, SECOND, THIRD), strict=False)
     ]
 
 
-def _text(text: str) -> dict[str, str]:
+def _text_part(text: str) -> dict[str, str]:
     return {"type": "text", "text": text}

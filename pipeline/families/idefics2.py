@@ -1,4 +1,4 @@
-"""Idefics2. A Perceiver turns a picture of any shape into a fixed number of tokens."""
+"""Adapts Idefics2. A Perceiver resampler turns an image of any shape into a fixed number of tokens."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece
 from pipeline.settings import Detail
 
-QUARTERS = (2, 2)  # and then the whole photo
+QUARTERS = (2, 2)  # a split photo is five units: its four quarters, and then the whole photo
 
 
 class Idefics2(Family):
@@ -27,20 +27,20 @@ class Idefics2(Family):
         return ModelParts.of(model, vision, unit_edge=None)
 
     def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
-        wanted = detail == "exact" or (detail == "balanced" and limit > 4)
-        return QUARTERS if wanted and self._processor.image_processor.do_image_splitting else (1, 1)
+        wants_split = detail == "exact" or (detail == "balanced" and limit > 4)
+        return QUARTERS if wants_split and self._processor.image_processor.do_image_splitting else (1, 1)
 
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
         is_split = shown.tiles != (1, 1)
         count, boundary = len(shown.times) or (5 if is_split else 1), Markup(self._processor.fake_image_token)
 
         @cache
-        def cut(index: int) -> Any:
+        def preprocess(index: int) -> Any:
             options = {"do_image_splitting": is_split, "do_pad": False, "return_tensors": None}
             return self._processor.image_processor([[read(shown, index)]], **options)["pixel_values"][0]
 
         def pixels(index: int) -> np.ndarray:
-            return np.asarray(cut(0)[index] if is_split else cut.__wrapped__(index)[0])
+            return np.asarray(preprocess(0)[index] if is_split else preprocess.__wrapped__(index)[0])
 
         fill: Fill = [boundary]
         for index in range(count):
@@ -49,15 +49,15 @@ class Idefics2(Family):
         return [fill]
 
     def _segments(self, pieces: list[Piece], messages: Sequence[Message]) -> list[Segment]:
-        """As the processor has it: neighbours share a boundary, and a word after one gets a space."""
+        """Match the processor: adjacent images share a boundary token, and a word after one gets a space."""
         boundary = Markup(self._processor.fake_image_token)
-        tidy: list[Piece] = []
+        normalized: list[Piece] = []
         for piece in pieces:
             text = piece.text if isinstance(piece, Markup) else piece
-            follows_boundary = tidy[-1:] == [boundary]
+            follows_boundary = normalized[-1:] == [boundary]
             if text == "" or (follows_boundary and piece == boundary):
                 continue
             if follows_boundary and isinstance(text, str) and re.match(r"[^\s<]", text):
-                tidy.append(" ")
-            tidy.append(piece)
-        return super()._segments(tidy, messages)
+                normalized.append(" ")
+            normalized.append(piece)
+        return super()._segments(normalized, messages)

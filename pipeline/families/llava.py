@@ -1,4 +1,4 @@
-"""LLaVA-1.5. The unit is one square picture, and a video is a series of them."""
+"""Adapts LLaVA-1.5. A unit is one square image, and a video is a sequence of such images."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,11 +12,11 @@ from pipeline.families.base import Family, Fill, ReadPicture
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece
 
-CLASS_TOKENS = {"clip_vision_model": 1, "siglip_vision_model": 0}  # by tower
+CLASS_TOKENS = {"clip_vision_model": 1, "siglip_vision_model": 0}  # by the vision encoder's model type
 
 
 class Llava(Family):
-    """Also runs what `assembly/original.py` makes of the original training code's checkpoints."""
+    """This also runs original LLaVA checkpoints, once `models/assembly/original.py` has converted them."""
 
     @staticmethod
     def unsupported_part(config: dict[str, Any]) -> str | None:
@@ -25,11 +25,12 @@ class Llava(Family):
 
     @staticmethod
     def parts(model: Any) -> ModelParts:
-        deeper = [model.spare_tensors[name] for name in getattr(model.config, "deeper_projector", [])]
+        # These are the projector's layers after the second, which transformers has no modules for.
+        extra_weights = [model.spare_tensors[name] for name in getattr(model.config, "deeper_projector", [])]
 
         def vision(pixels: torch.Tensor) -> torch.Tensor:
             features = torch.stack(model.model.get_image_features(pixels).pooler_output)
-            for weight, bias in zip(deeper[::2], deeper[1::2], strict=True):
+            for weight, bias in zip(extra_weights[::2], extra_weights[1::2], strict=True):
                 features = torch.nn.functional.gelu(features) @ weight.to(features).T + bias.to(features)
             return features
 
@@ -38,7 +39,8 @@ class Llava(Family):
     def _set_up(self) -> None:
         config, tower = self._config, self._config.vision_config
         self._tower_tokens = (tower.image_size // tower.patch_size) ** 2 + CLASS_TOKENS[tower.model_type]
-        self._image_tokens = self._tower_tokens - (config.vision_feature_select_strategy == "default")
+        drops_first_token = config.vision_feature_select_strategy == "default"
+        self._image_tokens = self._tower_tokens - 1 if drops_first_token else self._tower_tokens
         decoder = config.text_config.model_type
         self.default_template = decoder if decoder in ("mistral", "gemma") else "vicuna"
 
@@ -48,5 +50,5 @@ class Llava(Family):
         return [[before, self._visual(shown, i, self._image_tokens, p), after] for i, p in enumerate(pixels)]
 
     def _segments(self, pieces: list[Piece], messages: Sequence[Message]) -> list[Segment]:
-        apart = getattr(self._config, "tokenizes_apart", False)
-        return self.tokenizer.started(self.tokenizer.segments(pieces, apart))
+        restart_after_images = getattr(self._config, "tokenizes_apart", False)
+        return self.tokenizer.with_bos(self.tokenizer.segments(pieces, restart_after_images))

@@ -1,4 +1,7 @@
-"""LLaVA-OneVision. The tower sees squares; afterwards a photo's are stitched, and a frame is pooled."""
+"""Adapts LLaVA-OneVision. The vision encoder takes square tiles.
+
+After encoding, the features of a photo's tiles are stitched together, and those of a frame are pooled.
+"""
 
 import math
 from functools import partial
@@ -24,7 +27,7 @@ class OneVision(Llava):
         inner, edge = model.model, model.config.vision_config.image_size
 
         def vision(pixels: torch.Tensor) -> torch.Tensor:
-            # As one of several images, a square comes back as it is, with a newline after it.
+            # Passed as one of several images, a tile is not stitched. It only gets a newline, dropped here.
             count = len(pixels)
             outputs = inner.get_image_features(pixels, [(edge, edge)] * count, batch_num_images=[count + 1])
             return torch.stack(outputs.pooler_output)[:, :-1]
@@ -34,7 +37,7 @@ class OneVision(Llava):
         )
 
     def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
-        rows, columns = self._own_tiles(info)
+        rows, columns = self._default_tiles(info)
         keeps_grid = detail == "exact" or (detail == "balanced" and rows * columns < limit)
         return (rows, columns) if keeps_grid else (1, 1)
 
@@ -45,10 +48,11 @@ class OneVision(Llava):
 
     def _photo(self, shown: Shown, read: ReadPicture) -> VisualSpan:
         info, edge = shown.upload.info, self._config.vision_config.image_size
-        has_grid = shown.tiles != (1, 1) or self._own_tiles(info) == (1, 1)
+        has_grid = shown.tiles != (1, 1) or self._default_tiles(info) == (1, 1)
 
         def pixels() -> np.ndarray:
-            return self._image_pixels(shown, 0, read)[: None if has_grid else 1]  # the overview is first
+            tiles = self._image_pixels(shown, 0, read)
+            return tiles if has_grid else tiles[:1]  # the first tile is the whole photo, downscaled
 
         def stitch(tiles: np.ndarray) -> np.ndarray:
             (features,), _ = _model_class().pack_image_features(
@@ -71,13 +75,15 @@ class OneVision(Llava):
         def pool(features: np.ndarray) -> np.ndarray:
             model = SimpleNamespace(config=self._config)
             pooled = _model_class().apply_pooling(model, torch.tensor(features)[None])[0].numpy()
-            return np.vstack([pooled, *[self._tables["newline"]] * is_last])
+            return np.vstack([pooled, self._tables["newline"]] if is_last else [pooled])
 
-        length = math.ceil(math.isqrt(self._image_tokens) / 2) ** 2 + is_last
+        length = math.ceil(math.isqrt(self._image_tokens) / 2) ** 2
+        if is_last:
+            length += 1  # a newline embedding ends the video
         pixels = partial(self._frame_pixels, shown, index, read)
         return self._visual(shown, index, length, pixels, "the last" if is_last else "", assemble=pool)
 
-    def _own_tiles(self, info: MediaInfo) -> tuple[int, int]:
+    def _default_tiles(self, info: MediaInfo) -> tuple[int, int]:
         from transformers.image_processing_utils import select_best_resolution
 
         edge = self._config.vision_config.image_size
@@ -86,7 +92,7 @@ class OneVision(Llava):
 
 
 def _model_class() -> Any:
-    """Its two methods for after the tower use nothing of the model but the config."""
+    """Return the class for its `pack_image_features` and `apply_pooling`, which need only a config."""
     from transformers import LlavaOnevisionModel
 
     return LlavaOnevisionModel

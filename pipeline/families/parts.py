@@ -1,4 +1,4 @@
-"""A loaded model taken apart, as a back end needs it."""
+"""Describes a loaded transformers model as the separate modules that a back end runs."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -7,52 +7,53 @@ from typing import Any
 import numpy as np
 import torch
 
-Tower = Callable[[torch.Tensor], torch.Tensor]  # a batch of units' pixels to [units, tokens, width]
+# A vision encoder with its projector. It maps the pixels of a batch of units to [units, tokens, width].
+Tower = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
 class Patchwise:
-    """A tower for one unit, which recomputes only some of its patches."""
+    """A vision encoder for one unit, which recomputes only the patches that changed."""
 
-    # (pixels, their indices, kept) to the embeddings, and then those patches' new rows of each kept tensor.
-    # A kept tensor is [patches, width].
+    # It takes (pixels, indices of the changed patches, cached tensors). It returns the embeddings, and then
+    # the changed patches' new rows for each cached tensor. A cached tensor is [patches, width].
     module: torch.nn.Module
-    example: tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]
+    example: tuple[torch.Tensor, torch.Tensor, list[torch.Tensor]]  # inputs to trace `module` with
     patch_size: int  # pixels
     token_edge: int  # the side in pixels of the square that makes one token
 
 
 @dataclass(frozen=True)
 class ModelParts:
-    """transformers' own modules."""
+    """The modules of a transformers model, and the shapes that a back end needs to know."""
 
     vision: Tower
-    unit_edge: int | None  # in pixels; None where units differ in shape, so that no one trace fits them all
+    unit_edge: int | None  # pixels; None if units vary in shape, so that no single trace fits them all
     embeddings: torch.nn.Embedding
-    decoder: Any  # a transformers model from embeddings to hidden states
-    head: torch.nn.Linear  # hidden states to logits
-    frame_vision: Tower | None = None  # where a video's frames have a tower of their own
+    decoder: Any  # a transformers model that maps embeddings to hidden states
+    head: torch.nn.Linear  # the LM head
+    frame_vision: Tower | None = None  # set if video frames have a separate vision encoder
     patchwise: Patchwise | None = None
-    axes: int = 1  # of a token's position
-    extra_width: int = 0  # of what the decoder takes beside each embedding; text gives zeros
+    axes: int = 1  # position ids per token: 1, or 3 with M-RoPE
+    extra_width: int = 0  # the width of the features that are appended to each embedding; zeros for text
     tables: Mapping[str, np.ndarray] = field(default_factory=dict)  # small weights that the family applies
 
     @classmethod
-    def of(cls, model: Any, vision: Tower, unit_edge: int | None, **more: Any) -> "ModelParts":
+    def of(cls, model: Any, vision: Tower, unit_edge: int | None, **fields: Any) -> "ModelParts":
         decoder, head = model.get_decoder(), model.get_output_embeddings()
-        if head in decoder.children():  # BLIP-2's is a whole language model
+        if head in decoder.children():  # BLIP-2's decoder is a whole language model, with its LM head
             decoder = decoder.get_decoder()
-        return cls(vision, unit_edge, model.get_input_embeddings(), decoder, head, **more)
+        return cls(vision, unit_edge, model.get_input_embeddings(), decoder, head, **fields)
 
     @property
     def width(self) -> int:
-        """Of the decoder's input."""
+        """The width of the decoder's input."""
         return self.embeddings.embedding_dim + self.extra_width
 
     @property
     def windows(self) -> list[int]:
-        """For each layer, how many tokens it looks back over; 0 is all."""
+        """Each layer's sliding attention window, in tokens. 0 means full attention."""
         config = self.decoder.config
         kinds = getattr(config, "layer_types", None) or ["sliding_attention"] * config.num_hidden_layers
         window = getattr(config, "sliding_window", None) or 0
-        return [window * (kind == "sliding_attention") for kind in kinds]
+        return [window if kind == "sliding_attention" else 0 for kind in kinds]

@@ -1,6 +1,6 @@
-"""Qwen2.5-VL and Qwen3-VL. The unit is a photo or a pair of frames, in its own shape.
+"""Adapts Qwen2.5-VL and Qwen3-VL. A unit is a photo or a pair of frames, and keeps its aspect ratio.
 
-A unit's pixels are [rows, columns, numbers] of patches, so that they carry their grid with them.
+A unit's pixels are patches, shaped [rows, columns, values per patch], so the shape gives the patch grid.
 """
 
 import math
@@ -20,9 +20,9 @@ from pipeline.families.tokens import Markup
 from pipeline.settings import Detail
 
 START, END = "<|vision_start|>", "<|vision_end|>"
-# It does not cut tiles. Here they, like a frame's edge, only bound the area.
+# Qwen does not tile images. The tile count, like a frame's edge, only sets a limit on the area in pixels.
 TILE_EDGE = 512
-PHOTO_TILES = {"balanced": 2, "fast": 1}  # a side
+PHOTO_TILES = {"balanced": 2, "fast": 1}  # per side
 FRAME_EDGES = {"balanced": 768, "fast": 384}
 
 
@@ -42,7 +42,7 @@ class Qwen25VL(Family):
 
         depth = len(getattr(tower.config, "deepstack_visual_indexes", ()))
         if depth:
-            _take_deep_stack(model.get_decoder())
+            _install_deepstack_hook(model.get_decoder())
         return ModelParts.of(model, vision, None, axes=3, extra_width=depth * tower.config.out_hidden_size)
 
     def frame_edge(self, detail: Detail) -> int:
@@ -56,9 +56,9 @@ class Qwen25VL(Family):
 
     def _set_up(self) -> None:
         tower = self._config.vision_config
-        self._span, self._patch_size = tower.temporal_patch_size, tower.patch_size
+        self._frames_per_unit, self._patch_size = tower.temporal_patch_size, tower.patch_size
         self._token_edge = tower.patch_size * tower.spatial_merge_size
-        self._resized = lru_cache(256)(self._processors_size)
+        self._cached_resized_size = lru_cache(256)(self._resized_size)
 
     def _placeholder(self, kind: str) -> str:
         return START + super()._placeholder(kind) + END
@@ -70,28 +70,33 @@ class Qwen25VL(Family):
         height, width = size = self._size(shown)
         rows, columns, count = height // self._token_edge, width // self._token_edge, len(shown.times) or 1
         units = []
-        for number, first in enumerate(range(0, count, self._span)):
-            frames = range(first, min(first + self._span, count))
-            moment = self._moment(shown, number)
+        for number, first in enumerate(range(0, count, self._frames_per_unit)):
+            frames = range(first, min(first + self._frames_per_unit, count))
+            time_position = self._time_position(shown, number)
             names = [frame_name(shown, index) for index in frames if shown.times]
-            how = f"{names} in {size}, reduced to {shown.edge}, at {moment}"
+            extra_key = f"{names} in {size}, reduced to {shown.edge}, at {time_position}"
             pixels = partial(self._patches, shown, frames, size, read)
-            more = {"frames": len(frames), "grid": (moment, rows, columns)}
-            units.append(self._visual(shown, frames[-1], rows * columns, pixels, how, 0, **more))
+            span_fields = {"frames": len(frames), "grid": (time_position, rows, columns)}
+            units.append(self._visual(shown, frames[-1], rows * columns, pixels, extra_key, 0, **span_fields))
         return units
 
-    def _moment(self, shown: Shown, number: int) -> int:
-        """A unit's position in time. As in the processor, the frames count as evenly spaced."""
-        seconds = self._span * (shown.upload.info.duration or 0) / (len(shown.times) or 1)
+    def _time_position(self, shown: Shown, number: int) -> int:
+        """Return a unit's temporal position id. Like the processor, treat the frames as evenly spaced."""
+        seconds = self._frames_per_unit * (shown.upload.info.duration or 0) / (len(shown.times) or 1)
         return int(number * self._config.vision_config.tokens_per_second * seconds)
 
     def _positions(self, segments: Sequence[Segment]) -> np.ndarray:
-        """[time, row, column]. Units with no text between them count from the same start."""
+        """Return the M-RoPE position ids as [3, tokens]. The axes are time, row and column.
+
+        Units with no text between them are offset from the same start.
+        """
         positions, start, end = [], 0, 0
         for segment in segments:
             if isinstance(segment, VisualSpan):
-                moment, rows, columns = segment.grid
-                positions.append(start + np.mgrid[moment : moment + 1, :rows, :columns].reshape(3, -1))
+                time_position, rows, columns = segment.grid
+                positions.append(
+                    start + np.mgrid[time_position : time_position + 1, :rows, :columns].reshape(3, -1)
+                )
                 end = max(end, positions[-1].max() + 1)
             else:
                 positions.append(np.tile(end + np.arange(len(segment)), (3, 1)))
@@ -103,7 +108,7 @@ class Qwen25VL(Family):
         area = (shown.edge**2 or math.inf) if shown.times else math.prod(shown.tiles) * TILE_EDGE**2
         scale = min(math.sqrt(area / (info.width * info.height)), 1)
         try:
-            return self._resized(
+            return self._cached_resized_size(
                 len(shown.times), math.ceil(info.height * scale), math.ceil(info.width * scale)
             )
         except ValueError as error:
@@ -111,16 +116,19 @@ class Qwen25VL(Family):
                 f"This model cannot take {shown.upload.name}: {error_summary(error)}."
             ) from error
 
-    def _processors_size(self, frames: int, height: int, width: int) -> tuple[int, int]:
-        """By the processor's own rule, which may count the frames, on a tensor without data."""
+    def _resized_size(self, frames: int, height: int, width: int) -> tuple[int, int]:
+        """Return the (height, width) that the processor resizes to, which may depend on the frame count.
+
+        The processor's own `resize` runs on a meta tensor, so no pixels are needed.
+        """
         processor = self._processor.video_processor if frames else self._processor.image_processor
-        blank = torch.empty(1, max(frames, self._span), 3, height, width, device="meta")
+        blank = torch.empty(1, max(frames, self._frames_per_unit), 3, height, width, device="meta")
         resized = processor.resize(
             blank,
             processor.size,
             processor.resample,
             self._token_edge,
-            temporal_factor=self._span,
+            temporal_factor=self._frames_per_unit,
             cap_pixels_per_frame=getattr(processor, "cap_pixels_per_frame", None),
         )
         return resized.shape[-2], resized.shape[-1]
@@ -142,30 +150,31 @@ class Qwen25VL(Family):
 
 
 class Qwen3VL(Qwen25VL):
-    """It writes each pair's time before it, in place of a position in time."""
+    """Qwen3-VL writes a timestamp before each pair of frames, instead of using temporal position ids."""
 
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
         if not shown.times:
             return super()._fills(shown, read)
         fill: Fill = []
         for number, unit in enumerate(self._units(shown, read)):
-            times = shown.labels[number * self._span :][: self._span]
+            times = shown.labels[number * self._frames_per_unit :][: self._frames_per_unit]
             fill += [Markup(f"<{(times[0] + times[-1]) / 2:.1f} seconds>{START}"), unit, Markup(END)]
         return [fill]
 
-    def _moment(self, shown: Shown, number: int) -> int:
+    def _time_position(self, shown: Shown, number: int) -> int:
         return 0
 
 
-def _take_deep_stack(decoder: Any) -> None:
-    """Features from inside the tower are added after the first layers. They come beside the embeddings.
+def _install_deepstack_hook(decoder: Any) -> None:
+    """Make the decoder read its DeepStack features from extra columns of `inputs_embeds`.
 
-    Text brings zeros, so no mask has to pick out the pictures' tokens.
+    DeepStack adds intermediate features of the vision encoder to the outputs of the first decoder layers.
+    Text tokens have zeros in those columns, so no mask is needed to select the visual tokens.
     """
 
-    def split(module: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, Any]:
-        embeddings, *deep = named["inputs_embeds"].split(decoder.config.hidden_size, -1)
-        return arguments, {**named, "inputs_embeds": embeddings, "deepstack_visual_embeds": deep}
+    def split(module: Any, arguments: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        embeddings, *deepstack = kwargs["inputs_embeds"].split(decoder.config.hidden_size, -1)
+        return arguments, {**kwargs, "inputs_embeds": embeddings, "deepstack_visual_embeds": deepstack}
 
     decoder.register_forward_pre_hook(split, with_kwargs=True)
     decoder._deepstack_process = lambda hidden, mask, features: hidden + features

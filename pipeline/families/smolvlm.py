@@ -1,4 +1,7 @@
-"""Idefics3 and SmolVLM2. The unit is one square tile: a frame, or a photo's piece or overview."""
+"""Adapts Idefics3 and SmolVLM2. A unit is one square: a frame, a photo's tile, or its global image.
+
+The global image is the whole photo, downscaled to the size of one tile.
+"""
 
 import hashlib
 import math
@@ -17,90 +20,92 @@ from pipeline.families.smolvlm_vision import PatchwiseEncoder, TileEncoder
 from pipeline.families.tokens import Markup, Piece
 from pipeline.settings import Detail
 
-PLAIN_PHOTO_TILES = 4  # the most for a photo without print
-LEGIBLE = 14  # pixels of height for a small letter; at 8 the model already misreads digits
+MAX_TILES_WITHOUT_TEXT = 4  # the limit for a photo with no text in it
+MIN_LETTER_HEIGHT = 14  # pixels, for a small letter; at 8 the model already misreads digits
 
 
 class Idefics3(Family):
     placeholder_tokens = 0
-    frame_scales: Mapping[str, float] = {"fast": 5 / 8}  # of a tile's side, by detail
+    frame_scales: Mapping[str, float] = {"fast": 5 / 8}  # a frame's side relative to a tile's, by detail
 
     @staticmethod
     def parts(model: Any) -> ModelParts:
         config, vision = model.config.vision_config, TileEncoder(model.model)
         edge, patches = config.image_size, (config.image_size // config.patch_size) ** 2
-        kept = [torch.zeros(patches, config.hidden_size) for _ in range(2 * config.num_hidden_layers + 1)]
+        cached = [torch.zeros(patches, config.hidden_size) for _ in range(2 * config.num_hidden_layers + 1)]
         patchwise = Patchwise(
             PatchwiseEncoder(vision),
-            (torch.zeros(3, edge, edge), torch.arange(3), kept),
+            (torch.zeros(3, edge, edge), torch.arange(3), cached),
             config.patch_size,
             config.patch_size * model.config.scale_factor,
         )
         return ModelParts.of(model, vision, edge, patchwise=patchwise)
 
     def frame_edge(self, detail: Detail) -> int:
-        scale = self.frame_scales.get(detail, 0) * self._reduces_frames
+        scale = self.frame_scales.get(detail, 0) if self._reduces_frames else 0
         return round(scale * self._edge / self._token_edge) * self._token_edge
 
     def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
-        rows, columns = self._own_tiles(info)
+        rows, columns = self._default_tiles(info)
         if detail == "exact":
             return rows, columns
         if detail == "fast":
             return 1, 1
-        # The checkpoint enlarges every photo to its full grid. That is only worth it for small print.
-        most = min(info.width * info.height // self._edge**2, PLAIN_PHOTO_TILES)
+        # The processor upscales every photo to its full grid of tiles, which only pays off for small text.
+        max_tiles = min(info.width * info.height // self._edge**2, MAX_TILES_WITHOUT_TEXT)
         scale = 1.0
         if info.letter_height:
-            needed = LEGIBLE / (info.letter_height * max(info.width, info.height))
-            most = max(most, math.prod(self._covering(info, needed)))
-            scale = max(needed, scale)
-        # Take back rows and columns, the most stretched first. The overview is one more unit.
-        while rows * columns > max(min(most, limit - 1), 1):
+            legible_scale = MIN_LETTER_HEIGHT / (info.letter_height * max(info.width, info.height))
+            max_tiles = max(max_tiles, math.prod(self._covering_grid(info, legible_scale)))
+            scale = max(legible_scale, scale)
+        # Remove rows or columns, whichever is upscaled more. The global image takes one unit of `limit`.
+        while rows * columns > max(min(max_tiles, limit - 1), 1):
             if columns == 1 or (rows > 1 and rows / info.height > columns / info.width):
                 rows -= 1
             else:
                 columns -= 1
-        max_rows, max_columns = self._covering(info, scale)
+        max_rows, max_columns = self._covering_grid(info, scale)
         return min(rows, max_rows), min(columns, max_columns)
 
     def _set_up(self) -> None:
         self._edge: int = self._processor.image_processor.max_image_size["longest_edge"]
         self._token_edge: int = self._config.vision_config.patch_size * self._config.scale_factor
 
-    def _own_tiles(self, info: MediaInfo) -> tuple[int, int]:
+    def _default_tiles(self, info: MediaInfo) -> tuple[int, int]:
         _, rows, columns = self._processor.image_processor.get_number_of_image_patches(
             info.height, info.width
         )
         return max(rows, 1), max(columns, 1)
 
-    def _covering(self, info: MediaInfo, scale: float) -> tuple[int, int]:
+    def _covering_grid(self, info: MediaInfo, scale: float) -> tuple[int, int]:
         return math.ceil(info.height * scale / self._edge), math.ceil(info.width * scale / self._edge)
 
     def _unit_tokens(self, shown: Shown) -> int:
-        edge = min(shown.edge, self._edge) * self._reduces_frames  # another model may have chosen it
+        # `shown.edge` may have been chosen for another model, so it may be larger than a tile.
+        edge = min(shown.edge, self._edge) if self._reduces_frames else 0
         return round(edge / self._token_edge) ** 2 or int(self._processor.image_seq_len)
 
     def _grid(self, shown: Shown) -> tuple[int, int]:
-        rows, columns = map(
-            min, shown.tiles, self._own_tiles(shown.upload.info)
-        )  # another model may have more
+        # `shown.tiles` may have been chosen for another model, which allows a larger grid.
+        rows, columns = map(min, shown.tiles, self._default_tiles(shown.upload.info))
         return rows, columns
 
-    def _text(self, shown: Shown) -> str:
-        """What the processor writes for the file."""
+    def _expanded_placeholder(self, shown: Shown) -> str:
+        """Return the text that the processor expands this file's placeholder to."""
         rows, columns = (0, 0) if self._grid(shown) == (1, 1) else self._grid(shown)
         image = self._processor.replace_image_token({"rows": [[rows]], "cols": [[columns]]}, 0)
         return str(image * (len(shown.times) or 1))
 
     def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
-        *before, last = self._text(shown).split(self._processor.image_token * self._processor.image_seq_len)
+        *before, last = self._expanded_placeholder(shown).split(
+            self._processor.image_token * self._processor.image_seq_len
+        )
         units = self._frames(shown, read) if shown.times else self._tiles(shown, len(before), read)
         pairs: Iterator[tuple[Piece, Piece]] = zip(map(Markup, before), units, strict=True)
         return [[*(piece for pair in pairs for piece in pair), Markup(last)]]
 
     def _tiles(self, shown: Shown, count: int, read: ReadPicture) -> Iterator[VisualSpan]:
-        tiles = lru_cache(1)(partial(self._tile_pixels, shown, read))  # all are cut at once
+        tiles = lru_cache(1)(partial(self._tile_pixels, shown, read))  # one call computes all the tiles
         for index in range(count):
             pixels = partial(lambda i: tiles()[i], index)
             yield self._visual(shown, index, self._unit_tokens(shown), pixels, count=count)
@@ -111,13 +116,14 @@ class Idefics3(Family):
             if not (shown.edge and self._reduces_frames):
                 yield self._visual(shown, index, length, partial(self._frame_pixels, shown, index, read))
                 continue
-            earlier = hashlib.sha256(previous.variant.encode()).hexdigest()[:32] if previous else None
+            # Incremental encoding depends on every earlier frame, so the keys form a hash chain.
+            previous_hash = hashlib.sha256(previous.variant.encode()).hexdigest()[:32] if previous else None
             previous = self._visual(
                 shown,
                 index,
                 length,
                 partial(self._reduced_pixels, shown, index, read),
-                f"reduced to {shown.edge}, after {earlier}",
+                f"reduced to {shown.edge}, after {previous_hash}",
                 previous=previous,
                 is_followed=index + 1 < len(shown.times),
             )
@@ -136,10 +142,10 @@ class Idefics3(Family):
         return np.ascontiguousarray(normalized.transpose(2, 0, 1), np.float32)
 
     def _tile_pixels(self, shown: Shown, read: ReadPicture) -> np.ndarray:
-        """[tiles and the overview, 3, edge, edge]. The grid alone decides the pixels, whatever the detail."""
+        """Return [tiles and the global image, 3, edge, edge]. They depend on the grid, not on the detail."""
         image, (rows, columns) = read(shown, 0), self._grid(shown)
         options = {}
-        if (rows, columns) != self._own_tiles(shown.upload.info):
+        if (rows, columns) != self._default_tiles(shown.upload.info):
             image = image.resize(
                 (columns * self._edge, rows * self._edge), self._processor.image_processor.resample
             )
@@ -150,7 +156,7 @@ class Idefics3(Family):
 
 
 class SmolVLM(Idefics3):
-    """It was trained on videos too, with each frame's time written before it."""
+    """SmolVLM2 was also trained on videos, with a timestamp written before each frame."""
 
     message_tokens = 8
     takes_videos = True
@@ -161,12 +167,12 @@ class SmolVLM(Idefics3):
     def unsupported_part(config: dict[str, Any]) -> None:
         return None
 
-    def _text(self, shown: Shown) -> str:
+    def _expanded_placeholder(self, shown: Shown) -> str:
         from transformers.video_utils import VideoMetadata
 
         if not shown.times:
-            return super()._text(shown)
-        # At one frame a second, a frame's index is its time.
+            return super()._expanded_placeholder(shown)
+        # Describe the video as 1 fps, so that a frame's index is its time in seconds.
         metadata = VideoMetadata(
             len(shown.times), fps=1, duration=shown.upload.info.duration, frames_indices=shown.labels
         )

@@ -1,4 +1,4 @@
-"""Video-LLaVA: LLaVA-1.5 with a second tower, for a video's frames."""
+"""Adapts Video-LLaVA, which is LLaVA-1.5 with a second vision encoder for video frames."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from pipeline.families.parts import ModelParts
 
 class VideoLlava(Llava):
     takes_videos = True
-    max_frames = 8  # what it was trained on
+    max_frames = 8  # the number of frames that it was trained on
 
     @staticmethod
     def parts(model: Any) -> ModelParts:

@@ -1,4 +1,4 @@
-"""Finding a checkpoint: a folder, or a model on the hub."""
+"""Finds a checkpoint in a local folder or on the Hugging Face Hub, and downloads its files on demand."""
 
 import io
 import json
@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from pipeline.errors import FrametalkError, error_summary, writing
 from pipeline.events import Progress, ProgressCallback
-from pipeline.models.files import CODE_FILES, MODEL_FILES, PICKLED_FILES, TRAINED_BESIDE_LORA
+from pipeline.models.files import CODE_FILES, MODEL_FILES, NON_LORA_WEIGHTS_FILE, PICKLED_FILES
 from pipeline.models.fingerprint import fingerprint
 
 CONFIG = "config.json"
@@ -25,42 +25,48 @@ class Checkpoint:
     name: str  # a hub id, or an absolute path
     revision: str  # the hub's commit, or a fingerprint of the folder's files
     is_local: bool
-    with_code: bool = False  # the user trusts the Python that comes with it
+    with_code: bool = False  # --trust-remote-code: the checkpoint's own Python files may be run
 
     def config(self) -> dict[str, Any]:
         return read_config(self.fetch_config(), self.name)
 
     def model_config(self) -> Any:
-        """The same, as transformers' object."""
+        """Return the config as a transformers config object."""
         from transformers import AutoConfig
 
         return AutoConfig.from_pretrained(self.fetch_config(), trust_remote_code=self.with_code)
 
     def fetch_config(self) -> Path:
-        """A folder that need not have the weights."""
+        """Return a folder that has the config. It may lack the weights."""
         return self._fetch((CONFIG,), lambda progress: None)
 
     def fetch_processor(self) -> Path:
-        """The same, with every JSON file."""
+        """Return a folder that has all of the checkpoint's JSON files. It may lack the weights."""
         return self._fetch(("*.json",), lambda progress: None)
 
     def fetch(self, on_progress: ProgressCallback) -> Path:
         return self._fetch(MODEL_FILES, on_progress)
 
     def fetch_in_any_format(self, on_progress: ProgressCallback) -> Path:
-        folder = self._fetch((*MODEL_FILES, TRAINED_BESIDE_LORA), on_progress)
+        """Fetch the checkpoint, and fall back to its pickled weights if it has no safetensors."""
+        folder = self._fetch((*MODEL_FILES, NON_LORA_WEIGHTS_FILE), on_progress)
         return folder if any(folder.glob("*.safetensors")) else self._fetch(PICKLED_FILES, on_progress)
 
     def _fetch(self, patterns: tuple[str, ...], on_progress: ProgressCallback) -> Path:
         if self.is_local:
             return Path(self.name)
-        return _download(self.name, self.revision, patterns + CODE_FILES * self.with_code, on_progress)
+        if self.with_code:
+            patterns += CODE_FILES
+        return _download(self.name, self.revision, patterns, on_progress)
 
 
 def find_checkpoint(
     model: str, converted_revision: str | None, with_code: bool, config: str = CONFIG
 ) -> Checkpoint:
-    """Asks the hub only for a model that is neither in the hub's own cache nor converted already."""
+    """Resolve a folder or a hub id to a checkpoint at a fixed revision.
+
+    The hub is contacted only if the model is neither in the local Hugging Face cache nor already converted.
+    """
     folder = Path(model).expanduser()
     if folder.is_dir():
         return Checkpoint(str(folder.resolve()), fingerprint(folder), is_local=True, with_code=with_code)
@@ -88,35 +94,35 @@ def _download(
     patterns: tuple[str, ...],
     on_progress: ProgressCallback = lambda progress: None,
 ) -> Path:
-    class Reporter(tqdm):
+    class ProgressReporter(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **{**kwargs, "file": io.StringIO()})
 
         def display(self, *args: Any, **kwargs: Any) -> None:
-            # The hub draws three bars. This one counts the bytes written, resumed ones included.
+            # The hub client has three progress bars. This one counts bytes written, resumed ones included.
             if self.desc.startswith("Reconstructing") and (self.total or 0) >= 10**6:
                 on_progress(
                     Progress("Downloading the model, MB", int(self.n) // 10**6, int(self.total) // 10**6)
                 )
 
     with writing(f"the download of {name}"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Not enough free disk space")  # the failed write says so
+        warnings.filterwarnings("ignore", "Not enough free disk space")  # a failed write reports it
         try:
             folder = snapshot_download(
                 name,
                 revision=revision,
                 allow_patterns=list(patterns),
                 ignore_patterns="*/*",
-                tqdm_class=Reporter,
+                tqdm_class=ProgressReporter,
             )
         except Exception as error:
             if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
                 raise
-            raise FrametalkError(f"Cannot download the model {name}: {_why(error)}.") from error
+            raise FrametalkError(f"Cannot download the model {name}: {_failure_reason(error)}.") from error
     return Path(folder)
 
 
-def _why(error: Exception) -> str:
+def _failure_reason(error: Exception) -> str:
     response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
     if isinstance(error, hub_errors.GatedRepoError):
         return "it is gated; accept its terms on the hub and run `hf auth login`"

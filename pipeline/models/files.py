@@ -1,7 +1,7 @@
-"""The files that make up a checkpoint. This module does not import the hub's client, which is slow to load."""
+"""Lists the files that make up a checkpoint. It avoids importing the hub client, which is slow to load."""
 
-# Repositories also hold the same weights in other formats, often in subfolders.
+# Repositories often hold the same weights in other formats too. These patterns leave those copies out.
 MODEL_FILES = ("*.json", "*.safetensors", "*.txt", "*.jinja", "*.model")
 CODE_FILES = ("*.py",)
-PICKLED_FILES = ("pytorch_model*.bin", "adapter_model.bin")  # all that older research checkpoints have
-TRAINED_BESIDE_LORA = "non_lora_trainables.bin"  # by the original LLaVA code
+PICKLED_FILES = ("pytorch_model*.bin", "adapter_model.bin")  # older checkpoints have no safetensors
+NON_LORA_WEIGHTS_FILE = "non_lora_trainables.bin"  # the original LLaVA code saves non-LoRA weights here

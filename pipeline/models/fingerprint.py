@@ -4,12 +4,12 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from pipeline.models.files import MODEL_FILES, PICKLED_FILES, TRAINED_BESIDE_LORA
+from pipeline.models.files import MODEL_FILES, NON_LORA_WEIGHTS_FILE, PICKLED_FILES
 from pipeline.settings import Settings
 
 SOURCES = ("model", "adapter", "delta", "chat_template")  # each of these may be a path
 PROCESS_SETTINGS = {"home", "cache", "media_cache_mb", "weights_cache_mb"}  # the same for all models
-UNRECORDED = {"kv_cache_mb", "gpu_share", "remote_key", "remote_timeout"}  # these change no answer
+UNRECORDED = {"kv_cache_mb", "gpu_share", "remote_key", "remote_timeout"}  # these do not affect answers
 LOAD_SETTINGS = (
     *SOURCES,
     "files",
@@ -35,14 +35,17 @@ def describe_settings(settings: Settings) -> dict[str, Any]:
 
 
 def model_key(settings: Settings) -> str:
-    """Settings with the same key can share one loaded model."""
+    """Return a key that is equal for all settings that can share one loaded model."""
     described = describe_settings(settings)
     return repr([described[name] for name in LOAD_SETTINGS])
 
 
 def fingerprint(folder: Path) -> str:
-    """Changes when a file is overwritten, even by a copy that keeps its size and modification time."""
-    patterns = (*MODEL_FILES, *PICKLED_FILES, TRAINED_BESIDE_LORA)
+    """Hash the names, sizes and timestamps of a folder's model files.
+
+    The hash includes the ctime, so it changes even if a file is overwritten with the same size and mtime.
+    """
+    patterns = (*MODEL_FILES, *PICKLED_FILES, NON_LORA_WEIGHTS_FILE)
     stats = [(path.name, path.stat()) for pattern in patterns for path in sorted(folder.glob(pattern))]
-    facts = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:40]
+    metadata = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    return hashlib.sha256(repr(metadata).encode()).hexdigest()[:40]

@@ -1,4 +1,4 @@
-"""From settings to a loaded model: which back end runs it. Each is imported only when it is chosen."""
+"""Chooses a back end for the settings and loads the model on it. Only the chosen loader is imported."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -29,17 +29,17 @@ if TYPE_CHECKING:
 def load_model(
     settings: Settings, weights: WeightsCache, on_progress: ProgressCallback
 ) -> Model | PlainModel:
-    read_template(settings.chat_template)  # so that a typo is known before a download
+    read_template(settings.chat_template)  # report a bad --chat-template before any download
     if settings.backend == "neuron" or is_compiled(settings.model):
         from pipeline.models.loaders.neuron import load_compiled
 
-        with _working_on(settings.model, "load"):
+        with _library_context(settings.model, "load"):
             return load_compiled(settings, on_progress)
 
     base, is_converted = _find_base(settings, weights)
-    # A converted model starts without its config, which could need the network.
+    # A converted model skips assembly, which reads the checkpoint's config and so could need the network.
     source = nullcontext(base) if is_converted else assembling(base, settings, weights)
-    with _working_on(settings.model, "load"), source as checkpoint:
+    with _library_context(settings.model, "load"), source as checkpoint:
         match choose_backend(settings, checkpoint, is_converted):
             case "openvino":
                 from pipeline.models.loaders.openvino import load_openvino
@@ -59,39 +59,40 @@ def load_for_zerogpu(settings: Settings, weights: WeightsCache, on_progress: Pro
     from pipeline.models.loaders.zerogpu import load_host_model
 
     base, _ = _find_base(settings, weights)
-    with _working_on(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
+    with _library_context(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
         return load_host_model(checkpoint, settings, on_progress)
 
 
 def memory_needed(settings: Settings, weights: WeightsCache) -> int:
-    """An estimate, in bytes, of a loaded model's weights and its full KV pool."""
+    """Estimate the bytes that a loaded model takes: its weights and its full KV cache."""
     from pipeline.models.weights import WeightLoader
 
-    pool = settings.kv_cache_mb * 10**6
+    kv_bytes = settings.kv_cache_mb * 10**6
     if is_compiled(settings.model):
-        return pool + sum(path.stat().st_size for path in Path(settings.model).expanduser().iterdir())
+        return kv_bytes + sum(path.stat().st_size for path in Path(settings.model).expanduser().iterdir())
     base, _ = _find_base(settings, weights)
-    with _working_on(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
+    with _library_context(settings.model, "load"), assembling(base, settings, weights) as checkpoint:
         loader = WeightLoader(checkpoint)
-        if settings.backend == "zerogpu":  # whose pool is in another process
+        if settings.backend == "zerogpu":  # its KV cache is in another process
             return loader.footprint.weight_bytes("none", torch.bfloat16)
         on_openvino = choose_backend(settings, checkpoint, is_converted=False) == "openvino"
     quantize = loader.saved_as or settings.quantize.replace("auto", "int8" if on_openvino else "none")
     dtype = torch.float32 if on_openvino else devices.precision(devices.find(settings.device))
     if on_openvino and quantize != "none":
-        dtype = torch.float16  # on average: it compresses all the other weights but the token embeddings
-    return pool + loader.footprint.weight_bytes(quantize, dtype)
+        # This is an average: OpenVINO also compresses the other weights, except for the token embeddings.
+        dtype = torch.float16
+    return kv_bytes + loader.footprint.weight_bytes(quantize, dtype)
 
 
 def _find_base(settings: Settings, weights: WeightsCache) -> tuple[Checkpoint, bool]:
-    """And whether the model that the settings name is converted already."""
+    """Return (base checkpoint, is_converted). With an adapter or a delta, `is_converted` is always False."""
     converted = [entry.label for entry in weights.entries()]
     revisions = (
         label["revision"].partition("+")[0] for label in converted if label["name"] == settings.model
     )
     base = find_checkpoint(settings.model, next(revisions, None), settings.trust_remote_code)
-    is_plain_base = not (settings.adapter or settings.delta)
-    return base, is_plain_base and any(label["revision"] == base.revision for label in converted)
+    is_unmodified = not (settings.adapter or settings.delta)
+    return base, is_unmodified and any(label["revision"] == base.revision for label in converted)
 
 
 def compile_model(
@@ -111,15 +112,15 @@ def compile_model(
         raise FrametalkError("The neuron back end has no int4; use --quantize int8 or none.")
     if is_compiled(settings.model):
         raise FrametalkError(f"{settings.model} is compiled already; give --model the checkpoint.")
-    with _working_on(settings.model, "compile"):
+    with _library_context(settings.model, "compile"):
         tracer = tracer_for(options.target)
         with assembling(find_checkpoint(settings.model, None, False), settings, weights) as checkpoint:
             compile_checkpoint(checkpoint, settings, options, tracer, folder, on_progress, notify)
 
 
 @contextmanager
-def _working_on(model: str, verb: str) -> Iterator[None]:
-    """The libraries keep to the cores and keep quiet, and whatever they raise becomes one sentence."""
+def _library_context(model: str, verb: str) -> Iterator[None]:
+    """Limit torch to the available cores, silence transformers, and wrap any error in a `FrametalkError`."""
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -1,4 +1,4 @@
-"""A model that the engine can step."""
+"""Defines `Model`: a loaded model, split into the parts that the engine runs."""
 
 from dataclasses import dataclass
 
@@ -16,16 +16,18 @@ class Model:
     vision: VisionEncoder
     decoder: Decoder
     context: int
-    incremental_encoder: IncrementalEncoder | None = None  # without it, every frame is encoded whole
-    offloads_kv: bool = True  # on disk
-    numerics: str = ""  # whatever else decides its embeddings and blocks, such as their precision and layout
-    frame_vision: VisionEncoder | None = None  # where a video's frames have a tower of their own
-    notices: tuple[str, ...] = ()  # for each chat's first answer
+    incremental_encoder: IncrementalEncoder | None = None  # if None, every frame is encoded in full
+    offloads_kv: bool = True  # whether prefix KV blocks are saved to disk
+    # Part of `key`. It names anything besides `identity` that determines the embeddings and KV blocks, such
+    # as their precision and layout. Rewording it invalidates the disk caches.
+    numerics: str = ""
+    frame_vision: VisionEncoder | None = None  # set if video frames have a separate vision encoder
+    notices: tuple[str, ...] = ()  # shown with the first answer of each chat
 
     def encoder_for(self, visual: VisualSpan) -> VisionEncoder:
         return self.frame_vision if self.frame_vision and visual.time is not None else self.vision
 
     @property
     def key(self) -> str:
-        """For everything that is cached from it."""
+        """The model's part of the cache key for its embeddings and KV blocks."""
         return f"{self.identity}, {self.numerics}"

@@ -1,4 +1,4 @@
-"""A checkpoint's weights in transformers' own model, with the decoder's projections quantized."""
+"""Loads a checkpoint into a transformers model, optionally quantizing the decoder's projections."""
 
 import logging
 from pathlib import Path
@@ -18,19 +18,21 @@ from pipeline.models.assembly.tensors import stored_tensors
 from pipeline.models.checkpoint import Checkpoint
 from pipeline.settings import Settings
 
-# Its int8 layers warn at every call that they round their inputs to float16.
+# The int8 layers of bitsandbytes warn on every call that they cast their inputs to float16.
 logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
 
 
 class WeightLoader:
-    """All that the config tells about a model, and the way to load it."""
+    """Works out a model's size and structure from its config alone, and loads its weights on request."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._trust = {"trust_remote_code": checkpoint.with_code}  # left unset, transformers would prompt
-        raw = checkpoint.config()
-        self._auto_class = _auto_class(raw, checkpoint)
-        self.saved_as = _saved_as(raw.get("quantization_config"))
+        self._trust = {"trust_remote_code": checkpoint.with_code}  # if unset, transformers prompts
+        raw_config = checkpoint.config()
+        self._auto_class = _auto_class(raw_config, checkpoint)
+        self.saved_as = _saved_quantization(
+            raw_config.get("quantization_config")
+        )  # None if saved unquantized
 
         self.config = config = checkpoint.model_config()
         with torch.device("meta"):
@@ -54,7 +56,7 @@ class WeightLoader:
         )
 
     def identify(self, settings: Settings, backend: str, device: torch.device) -> ModelIdentity:
-        """Settles the quantization, and refuses a model that would not fit."""
+        """Choose the quantization and return the model's identity. Refuse a model that would not fit."""
         name = self._checkpoint.name
         if self.saved_as and settings.quantize not in ("auto", self.saved_as):
             raise FrametalkError(
@@ -74,13 +76,13 @@ class WeightLoader:
     def load(
         self, folder: Path, device: torch.device, quantize: str, dtype: torch.dtype | None = None
     ) -> Any:
-        """The model's `spare_tensors` are those of the checkpoint that transformers has no place for."""
+        """Load the weights. Tensors that transformers does not expect are kept in `model.spare_tensors`."""
         name, dtype = self._checkpoint.name, dtype or devices.precision(device)
         quantizing = quantize != "none" and not self.saved_as
         options = {"quantization_config": self._bitsandbytes(quantize, dtype)} if quantizing else {}
         try:
             with devices.advising(device, f"close other programs, or load {name} with a smaller --quantize"):
-                model, loaded = self._auto_class.from_pretrained(
+                model, loading_info = self._auto_class.from_pretrained(
                     folder,
                     dtype=dtype,
                     device_map={"": device},
@@ -89,25 +91,25 @@ class WeightLoader:
                     **options,
                     **self._trust,
                 )
-        except OSError as error:  # or a caller that is writing would take it for a failed write
+        except OSError as error:  # otherwise an enclosing `writing` block would report a failed write
             raise FrametalkError(f"Cannot load {name}: {error_summary(error)}.") from error
-        if missing := sorted(loaded["missing_keys"]):
+        if missing := sorted(loading_info["missing_keys"]):
             raise FrametalkError(
                 f"Cannot load {name}: it lacks {len(missing)} weights, such as {missing[0]}."
             )
-        # transformers matches the layers to skip by pattern, and a miss would quantize the vision tower.
+        # transformers matches the layers to skip by pattern, and a miss would quantize the vision encoder.
         if quantizing and (wrong := sorted(set(quantized_layers(model)) ^ self.projections)):
             raise FrametalkError(
                 f"Cannot load {name}: bitsandbytes should convert exactly the decoder's projections, and it "
                 f"differs in {len(wrong)} layers, such as {wrong[0]}."
             )
         for layer in quantized_layers(model).values():
-            # Its kernel for processors with AVX512-BF16 takes only whole tiles, and fails on other shapes.
+            # The bitsandbytes kernel for AVX512-BF16 CPUs needs whole tiles, and fails on other shapes.
             if layer.out_features % 32 or layer.in_features % 64:
                 layer.support_avx512bf16_for_cpu = False
-        stored = stored_tensors(folder) if loaded["unexpected_keys"] else {}
+        stored = stored_tensors(folder) if loading_info["unexpected_keys"] else {}
         model.spare_tensors = {
-            key: stored[key]() for key in sorted(loaded["unexpected_keys"]) if key in stored
+            key: stored[key]() for key in sorted(loading_info["unexpected_keys"]) if key in stored
         }
         return model.requires_grad_(False)
 
@@ -117,16 +119,16 @@ class WeightLoader:
             load_in_4bit=quantize == "int4",
             bnb_4bit_quant_type="nf4",
             bnb_4bit_compute_dtype=dtype,
-            llm_int8_skip_modules=list(self._unquantized),  # for 4 bits as well, despite its name
+            llm_int8_skip_modules=list(self._unquantized),  # also applies to int4, despite its name
         )
 
 
 def save_description(model: Any, source: Path, folder: Path) -> None:
-    """The config, processor and end tokens: all that a family needs of its checkpoint."""
+    """Save what a family needs from its checkpoint: the config, the processor and the generation config."""
     transformers.AutoProcessor.from_pretrained(source, trust_remote_code=False).save_pretrained(folder)
     model.config.save_pretrained(folder)
-    for settings in source.glob("generation_config.json"):
-        (folder / settings.name).write_bytes(settings.read_bytes())
+    for path in source.glob("generation_config.json"):
+        (folder / path.name).write_bytes(path.read_bytes())
 
 
 def _decoder_layers(model: Any) -> torch.nn.Module:
@@ -134,7 +136,7 @@ def _decoder_layers(model: Any) -> torch.nn.Module:
     return max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()))
 
 
-def _saved_as(quantization: dict[str, Any] | None) -> str | None:
+def _saved_quantization(quantization: dict[str, Any] | None) -> str | None:
     if not quantization:
         return None
     method = str(quantization.get("quant_method", "bitsandbytes"))
@@ -142,15 +144,15 @@ def _saved_as(quantization: dict[str, Any] | None) -> str | None:
 
 
 def _auto_class(config: dict[str, Any], checkpoint: Checkpoint) -> Any:
-    own_classes = config.get("auto_map", {})
+    custom_classes = config.get("auto_map", {})
     if checkpoint.with_code:
         for name in ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel"):
-            if name in own_classes:
+            if name in custom_classes:
                 return getattr(transformers, name)
     model_type = str(config.get("model_type"))
     if model_type in transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return transformers.AutoModelForImageTextToText
-    if own_classes and not checkpoint.with_code:
+    if custom_classes and not checkpoint.with_code:
         raise FrametalkError(
             f"Cannot run {checkpoint.name}: it brings its own code; read that, then add --trust-remote-code."
         )

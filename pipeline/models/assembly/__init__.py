@@ -1,4 +1,5 @@
-"""Research checkpoints made ordinary: a LoRA merged, a delta added, the original LLaVA layout renamed.
+"""Turns research checkpoints into ordinary transformers checkpoints.
 
-It works a tensor at a time, so a model need not fit in memory.
+Assembly merges a LoRA, adds delta weights and converts the original LLaVA layout. It reads tensors one at a
+time and writes them in shards, so the model does not have to fit in memory.
 """

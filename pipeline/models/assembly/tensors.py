@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, each read only when it is called for."""
+"""Reads a checkpoint's tensors lazily, and writes tensors as sharded safetensors."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -11,12 +11,12 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from pipeline.events import Progress, ProgressCallback
-from pipeline.models.files import PICKLED_FILES, TRAINED_BESIDE_LORA
+from pipeline.models.files import NON_LORA_WEIGHTS_FILE, PICKLED_FILES
 
-Tensors = dict[str, Callable[[], torch.Tensor]]
+Tensors = dict[str, Callable[[], torch.Tensor]]  # each name maps to a function that reads the tensor
 
 SHARD_BYTES = 10**9
-# transformers has moved these levels about over the years, and PEFT wraps a model in more.
+# These parts of a weight's name differ between transformers versions, or are added by PEFT.
 WRAPPERS = {"base_model", "model", "language_model", "vision_model", "base_layer", "modules_to_save"}
 
 
@@ -24,19 +24,20 @@ def stored_tensors(folder: Path) -> Tensors:
     tensors: Tensors = {}
     for path in sorted(folder.glob("*.safetensors")):
         with safe_open(path, "pt") as file:
-            tensors |= {name: partial(_read, path, name) for name in file.keys()}  # noqa: SIM118  # no dict
-    for pattern in (*(() if tensors else PICKLED_FILES), TRAINED_BESIDE_LORA):
+            tensors |= {name: partial(_read, path, name) for name in file.keys()}  # noqa: SIM118  # not a dict
+    for pattern in (*(() if tensors else PICKLED_FILES), NON_LORA_WEIGHTS_FILE):
         for path in sorted(folder.glob(pattern)):
             try:
-                pickled = torch.load(path, "cpu", weights_only=True, mmap=True)  # which runs none of its code
+                # With `weights_only`, no code from the pickle is run.
+                pickled = torch.load(path, "cpu", weights_only=True, mmap=True)
             except UnpicklingError as error:
                 raise ValueError(f"{path.name} holds more than tensors, or is damaged") from error
             tensors |= {name: tensor.clone for name, tensor in pickled.items()}
     return tensors
 
 
-def bare(name: str) -> str:
-    """What a weight's name has in common over all the ways of saving it."""
+def canonical_name(name: str) -> str:
+    """Strip the wrapper modules from a weight's name, so that it matches however the model was saved."""
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
@@ -52,7 +53,7 @@ def save(
             file = f"model-{number:05}.safetensors"
             try:
                 save_file(shard, folder / file, {"format": "pt"})
-            except SafetensorError as error:  # as it reports a full disk
+            except SafetensorError as error:  # safetensors reports a full disk this way
                 raise OSError(str(error)) from error
             files |= dict.fromkeys(shard, file)
             shard = {}

@@ -1,4 +1,4 @@
-"""A compiled folder to a model. It needs nothing from outside the folder, and trusts no graph untried."""
+"""Loads a model from a self-contained compiled folder, checking each graph against its reference outputs."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from pipeline.models.checkpoint import read_config
 from pipeline.models.model import Model
 from pipeline.settings import Settings
 
-REHEARSAL = "This is a rehearsal: the graphs were traced with --target cpu, and run on the CPU."
+REHEARSAL_NOTICE = "This is a rehearsal: the graphs were traced with --target cpu, and run on the CPU."
 
 
 def load_compiled(settings: Settings, on_progress: ProgressCallback) -> Model:
@@ -45,7 +45,7 @@ def load_compiled(settings: Settings, on_progress: ProgressCallback) -> Model:
     graphs = {}
     for number, spec in enumerate(specs, 1):
         on_progress(Progress("Checking the graphs", number, len(specs), spec.name))
-        graphs[spec] = _tried(folder, manifest, spec, tracer, host)
+        graphs[spec] = _load_checked_graph(folder, manifest, spec, tracer, host)
     family = family_for(read_config(folder, recipe.model), recipe.model)(
         folder,
         read_template(settings.chat_template),
@@ -54,37 +54,41 @@ def load_compiled(settings: Settings, on_progress: ProgressCallback) -> Model:
     )
     context = min(settings.context or recipe.contexts[-1], recipe.contexts[-1])
     is_rehearsal = recipe.target == "cpu"
-    where = ("rehearsal", recipe.versions["torch"], "CPU")
-    if not is_rehearsal:
-        where = ("neuron", recipe.versions[SDK], "Inferentia2")
+    if is_rehearsal:
+        backend, version, device = "rehearsal", recipe.versions["torch"], "CPU"
+    else:
+        backend, version, device = "neuron", recipe.versions[SDK], "Inferentia2"
     return Model(
-        ModelIdentity(recipe.model, recipe.revision, *where, recipe.quantize),
+        ModelIdentity(recipe.model, recipe.revision, backend, version, device, recipe.quantize),
         family,
         CompiledVision(graphs.pop(specs[0])),
         CompiledDecoder(graphs, host, settings.kv_cache_mb * 10**6, min_tokens=context),
         context,
         numerics=f"compiled as {manifest.digest}",
-        notices=(REHEARSAL,) * is_rehearsal,
+        notices=(REHEARSAL_NOTICE,) if is_rehearsal else (),
     )
 
 
 def _check_settings(settings: Settings, folder: Path, manifest: Manifest) -> None:
     recipe = manifest.recipe
-    possible = {
+    allowed = {
         "backend": ("auto", "neuron"),
         "device": ("auto", "cpu") if recipe.target == "cpu" else ("auto",),
         "quantize": ("auto", recipe.quantize),
         "adapter": (None,),
         "delta": (None,),
     }
-    for name, values in possible.items():
+    for name, values in allowed.items():
         if (value := getattr(settings, name)) not in values:
             raise FrametalkError(
                 f"Cannot load {folder} with --{name} {value}: it runs as it was compiled, so leave that out."
             )
 
 
-def _tried(folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, host: HostTensors) -> Graph:
+def _load_checked_graph(
+    folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, host: HostTensors
+) -> Graph:
+    """Load a graph and run it on the saved trial inputs. Refuse it if an output is out of tolerance."""
     path, trial = folder / spec.files[0], load_file(folder / spec.files[1])
     try:
         graph = Graph(spec, manifest.graphs[spec.name], tracer.load(path))
@@ -96,11 +100,11 @@ def _tried(folder: Path, manifest: Manifest, spec: GraphSpec, tracer: Tracer, ho
         raise FrametalkError(f"Cannot run {path} ({error_summary(error)}); {advice}.") from error
 
     tolerance = TOLERANCES[manifest.recipe.precision]
-    for name, got in zip(graph.signature.outputs, outputs, strict=True):
-        if not (off := distance(got, trial[name])) <= tolerance:  # a NaN fails too
+    for name, output in zip(graph.signature.outputs, outputs, strict=True):
+        if not (deviation := distance(output, trial[name])) <= tolerance:  # a NaN fails too
             raise FrametalkError(
-                f"Refusing to serve {path}: its output `{name}` is {off:.1%} away from the reference, and "
-                f"{tolerance:.1%} is allowed; compile again, into an empty folder, with --precision float32 "
-                "if it recurs."
+                f"Refusing to serve {path}: its output `{name}` is {deviation:.1%} away from the reference, "
+                f"and {tolerance:.1%} is allowed; compile again, into an empty folder, with "
+                "--precision float32 if it recurs."
             )
     return graph

@@ -1,4 +1,4 @@
-"""A checkpoint to a model on OpenVINO, by way of the cache of converted weights."""
+"""Loads a checkpoint on OpenVINO. It is converted on first use, and kept in the weights cache."""
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
@@ -21,12 +21,13 @@ from pipeline.models.model import Model
 from pipeline.settings import Settings
 from pipeline.store.weights_cache import WeightsCache
 
-CONVERSION_VERSION = 3  # raise it when the converted files change
-DEFAULT_CONTEXT = 32768  # the most without --context; a CPU would take an hour to read more
-MAX_FLOAT32_WEIGHTS = 3 * 10**9  # weights; a larger model is converted from 16 bits
-ON_TORCH = "OpenVINO cannot convert this model's vision encoder, so that part runs on PyTorch."
+CONVERSION_VERSION = 3  # increment this when the converted files change
+DEFAULT_CONTEXT = 32768  # the limit without --context; a CPU would take an hour to prefill more
+MAX_FLOAT32_WEIGHTS = 3 * 10**9  # parameters; a larger model is loaded in 16 bits for conversion
+TORCH_VISION_NOTICE = "OpenVINO cannot convert this model's vision encoder, so that part runs on PyTorch."
 
-Encoders = tuple[VisionEncoder, VisionEncoder | None]  # the second is for frames, if they have their own
+# The main vision encoder, and a separate one for video frames if the model has one.
+Encoders = tuple[VisionEncoder, VisionEncoder | None]
 
 
 def load_openvino(
@@ -42,7 +43,7 @@ def load_openvino(
 
     def build(folder: Path) -> None:
         _convert(checkpoint, folder, quantize, on_progress)
-        gc.collect()  # the whole model is in reference cycles
+        gc.collect()  # reference cycles keep the whole PyTorch model alive
 
     with weights.use_labelled(label, CONVERSION_VERSION, build, on_progress) as folder:
         on_progress(Progress("Loading the model"))
@@ -53,10 +54,11 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
     sizes = Sizes.read(folder)
     context = min(settings.context or DEFAULT_CONTEXT, sizes.context)
     family_class = family_for(read_config(folder, identity.name), identity.name)
-    on_torch = (folder / TORCH_VISION).exists()
+    vision_on_torch = (folder / TORCH_VISION).exists()
 
-    def start() -> tuple[Encoders | None, runtime.OpenVINODecoder]:
-        return None if on_torch else _encoders(folder, identity.device, sizes), runtime.OpenVINODecoder(
+    def compile_graphs() -> tuple[Encoders | None, runtime.OpenVINODecoder]:
+        encoders = None if vision_on_torch else _encoders(folder, identity.device, sizes)
+        return encoders, runtime.OpenVINODecoder(
             folder,
             sizes,
             exact=identity.quantize == "none",
@@ -64,12 +66,12 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
             min_tokens=context,
         )
 
-    # Compiling lets go of the GIL, and takes as long as the family needs to import its processor.
-    with ThreadPoolExecutor(1) as thread:
-        started = thread.submit(start)
+    # Compiling releases the GIL and takes about as long as importing the processor, so the two overlap.
+    with ThreadPoolExecutor(1) as executor:
+        compiling = executor.submit(compile_graphs)
         tables = safetensors.numpy.load_file(folder / TABLES)
         family = family_class(folder, read_template(settings.chat_template), tables)
-        encoders, decoder = started.result()
+        encoders, decoder = compiling.result()
     vision, frame_vision = encoders or _torch_encoders(folder, family_class)
     return Model(
         identity,
@@ -80,17 +82,17 @@ def _open(folder: Path, identity: ModelIdentity, settings: Settings) -> Model:
         IncrementalEncoder(vision) if isinstance(vision, runtime.PatchwiseVision) else None,
         numerics=f"conversion {CONVERSION_VERSION}, {decoder.layout}, changes over {CHANGE_THRESHOLD}",
         frame_vision=frame_vision,
-        notices=(ON_TORCH,) * on_torch,
+        notices=(TORCH_VISION_NOTICE,) if vision_on_torch else (),
     )
 
 
 def _encoders(folder: Path, device: str, sizes: Sizes) -> Encoders:
     if sizes.patch:
         return runtime.PatchwiseVision(folder / VISION, device, sizes.patch, sizes.token), None
-    frames = folder / FRAME_VISION
-    return runtime.WholeVision(folder / VISION, device), (
-        runtime.WholeVision(frames, device) if frames.exists() else None
-    )
+    frame_vision_path = folder / FRAME_VISION
+    vision = runtime.WholeVision(folder / VISION, device)
+    frame_vision = runtime.WholeVision(frame_vision_path, device) if frame_vision_path.exists() else None
+    return vision, frame_vision
 
 
 def _torch_encoders(folder: Path, family: type[Family]) -> Encoders:
@@ -98,13 +100,13 @@ def _torch_encoders(folder: Path, family: type[Family]) -> Encoders:
     from pipeline.backends.torch.runtime import TorchVision
 
     parts, cpu = family.parts(load_without_decoder(folder)), torch.device("cpu")
-    return TorchVision(parts.vision, cpu), TorchVision(
-        parts.frame_vision, cpu
-    ) if parts.frame_vision else None
+    vision = TorchVision(parts.vision, cpu)
+    frame_vision = TorchVision(parts.frame_vision, cpu) if parts.frame_vision else None
+    return vision, frame_vision
 
 
 def _convert(checkpoint: Checkpoint, folder: Path, quantize: str, on_progress: ProgressCallback) -> None:
-    """Write all that later starts need, so that they can do without the checkpoint."""
+    """Convert the checkpoint into `folder`. Later starts need only that folder, and not the checkpoint."""
     # NNCF and transformers' models take seconds to import.
     from pipeline.backends.openvino.convert import convert
     from pipeline.models.weights import WeightLoader, save_description

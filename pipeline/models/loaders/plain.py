@@ -1,4 +1,4 @@
-"""A checkpoint to a model that answers through `generate`."""
+"""Loads a checkpoint for the plain back end, which answers through transformers' `generate`."""
 
 from transformers import AutoProcessor
 

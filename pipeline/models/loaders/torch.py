@@ -1,4 +1,4 @@
-"""A checkpoint to a model on PyTorch."""
+"""Loads a checkpoint on the PyTorch back end."""
 
 import torch
 
@@ -30,21 +30,26 @@ def load_torch(checkpoint: Checkpoint, settings: Settings, on_progress: Progress
         family_class(folder, read_template(settings.chat_template), parts.tables),
         *start_backend(parts, device, tokens),
         context,
-        offloads_kv=device.type != "cuda",  # which reads a prompt sooner than a disk gives its blocks back
+        offloads_kv=device.type != "cuda",  # on CUDA, prefill is faster than reading KV blocks from disk
         frame_vision=TorchVision(parts.frame_vision, device) if parts.frame_vision else None,
     )
 
 
 def plan_pool(
-    footprint: Footprint, quantize: str, own_context: int, settings: Settings, device: torch.device
+    footprint: Footprint, quantize: str, model_context: int, settings: Settings, device: torch.device
 ) -> tuple[int, int]:
-    """The context, and the tokens that the KV pool holds. Call it before the weights take their memory."""
+    """Return (context window, KV cache capacity) in tokens. Call this before the weights are loaded."""
     dtype = devices.precision(device)
     token_bytes = footprint.kv_per_token * dtype.itemsize
-    room = devices.free_bytes(device) * (1 if device.type == "cpu" else settings.gpu_share)
-    fitting = int(room - footprint.weight_bytes(quantize, dtype) - WORKSPACE_BYTES) // token_bytes
-    # In whole steps, so that a little less free memory does not move where a saved chat was compacted.
-    context = min(settings.context or max(fitting // DEFAULT_CONTEXT, 1) * DEFAULT_CONTEXT, own_context)
-    # Memory that is shared with the rest of the machine is not ours to fill.
+    available_bytes = devices.free_bytes(device) * (1 if device.type == "cpu" else settings.gpu_share)
+    tokens_that_fit = (
+        int(available_bytes - footprint.weight_bytes(quantize, dtype) - WORKSPACE_BYTES) // token_bytes
+    )
+    # The default is rounded down to a multiple of DEFAULT_CONTEXT, so that a small change in free memory does
+    # not move the point at which a saved chat is compacted.
+    context = min(
+        settings.context or max(tokens_that_fit // DEFAULT_CONTEXT, 1) * DEFAULT_CONTEXT, model_context
+    )
+    # Without CUDA, the memory is shared with the rest of the machine, so `kv_cache_mb` applies.
     wanted = MAX_RUNNING * context if device.type == "cuda" else settings.kv_cache_mb * 10**6 // token_bytes
-    return context, max(context, min(wanted, fitting))
+    return context, max(context, min(wanted, tokens_that_fit))

@@ -1,4 +1,4 @@
-"""A model that waits in main memory, for each forked process to move to its GPU."""
+"""Loads a model into host memory for ZeroGPU. Each forked process then moves it to its own GPU."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -24,11 +24,11 @@ class HostModel:
     identity: ModelIdentity
     family: Family
     context: int
-    place: Callable[[], Model]  # only in the fork, and once
+    place: Callable[[], Model]  # moves the model to the GPU; call it once, and only in the forked process
 
 
 def load_host_model(checkpoint: Checkpoint, settings: Settings, on_progress: ProgressCallback) -> HostModel:
-    """On the CPU, because the stand-in for CUDA in `spaces` works only on the thread that imported it."""
+    """Load onto the CPU, because the CUDA emulation in `spaces` works only on the thread that imported it."""
     family_class = family_for(checkpoint.config(), checkpoint.name)
     loader = WeightLoader(checkpoint)
     if loader.saved_as or settings.quantize not in ("auto", "none"):
@@ -53,7 +53,7 @@ def load_host_model(checkpoint: Checkpoint, settings: Settings, on_progress: Pro
 
     def place() -> Model:
         parts = family_class.parts(weights.to(device))
-        # No CUDA graphs: a fork may last for one answer, whose visitor would pay for capturing them.
+        # CUDA graphs are off: a fork may serve only one answer, and that visitor would pay for the capture.
         decoder = TorchDecoder(parts, device, context, record=None)
         frame_vision = TorchVision(parts.frame_vision, device) if parts.frame_vision else None
         vision = TorchVision(parts.vision, device)

@@ -1,4 +1,4 @@
-"""A checkpoint to a compiled folder, a graph at a time, so that an interrupted run goes on where it was."""
+"""Compiles a checkpoint into a folder, one graph at a time, so that an interrupted run can resume."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -65,14 +65,14 @@ def compile_checkpoint(
         compiler_args=tracer.compiler_args,
         versions=tracer.compiler_versions(),
     )
-    with writing(f"the compiled model in {folder}"), _claimed(folder, recipe) as manifest:
+    with writing(f"the compiled model in {folder}"), _locked_manifest(folder, recipe) as manifest:
         specs = recipe.graphs()
         missing = [spec for spec in specs if not manifest.is_intact(folder, *spec.files)]
         if not missing and manifest.is_intact(folder, *manifest.checksums):
             return
         estimate = Estimate.of(loader, recipe)
-        room = shutil.disk_usage(folder).free + sum(path.stat().st_size for path in folder.iterdir())
-        for line in (str(estimate), *estimate.warnings(devices.free_bytes(CPU), room)):
+        disk_bytes = shutil.disk_usage(folder).free + sum(path.stat().st_size for path in folder.iterdir())
+        for line in (str(estimate), *estimate.warnings(devices.free_bytes(CPU), disk_bytes)):
             notify(line)
         if len(missing) < len(specs):
             notify(f"Resuming: {len(specs) - len(missing)} of {len(specs)} graphs are done.")
@@ -80,7 +80,7 @@ def compile_checkpoint(
         source = checkpoint.fetch(on_progress)
         on_progress(Progress("Reading the checkpoint"))
         model = loader.load(source, CPU, "none", getattr(torch, recipe.precision))
-        writer = _Writer(model, family, source, folder, manifest)
+        writer = _FolderWriter(model, family, source, folder, manifest)
         for spec in missing:
             on_progress(Progress("Compiling", specs.index(spec) + 1, len(specs), spec.name))
             writer.compile(spec, tracer)
@@ -99,8 +99,8 @@ def _family(checkpoint: Checkpoint) -> type[Family]:
 
 
 @contextmanager
-def _claimed(folder: Path, recipe: Recipe) -> Iterator[Manifest]:
-    """The folder's manifest, for this process alone. Nobody else's files are ever overwritten."""
+def _locked_manifest(folder: Path, recipe: Recipe) -> Iterator[Manifest]:
+    """Lock the folder and yield its manifest. Refuse a folder with unrelated files or a different recipe."""
     folder.mkdir(parents=True, exist_ok=True)
     names = {path.name for path in folder.iterdir()}
     if MANIFEST not in names and names - {LOCK, f"{MANIFEST}.part"}:
@@ -120,30 +120,33 @@ def _claimed(folder: Path, recipe: Recipe) -> Iterator[Manifest]:
         yield manifest
 
 
-class _Writer:
-    """It writes the host's files at once, and a graph's when asked."""
+class _FolderWriter:
+    """Writes the compiled folder. The constructor writes the host's files, and `compile` writes one graph."""
 
     @torch.no_grad()
     def __init__(
         self, model: Any, family: type[Family], source: Path, folder: Path, manifest: Manifest
     ) -> None:
         self._folder, self._manifest, recipe = folder, manifest, manifest.recipe
-        with TemporaryDirectory() as draft:
-            save_description(model, source, Path(draft))
-            names = [Path(shutil.copy(path, folder)).name for path in Path(draft).iterdir() if path.is_file()]
-        model.set_attn_implementation("eager")  # for the towers
+        with TemporaryDirectory() as temporary:
+            save_description(model, source, Path(temporary))
+            names = [
+                Path(shutil.copy(path, folder)).name for path in Path(temporary).iterdir() if path.is_file()
+            ]
+        model.set_attn_implementation("eager")  # for the vision encoder
         parts = family.parts(model)
         tokenizer = family(folder).tokenizer
-        self._tokens = tokenizer.encode(reference.TEXT)[:CHUNK_TOKENS]
+        self._trial_tokens = tokenizer.encode(reference.TEXT)[:CHUNK_TOKENS]
         assert parts.unit_edge
         self._edge = parts.unit_edge
 
         self._vision = VisionModule(model, parts)
-        embeddings = parts.embeddings(torch.arange(parts.embeddings.num_embeddings))  # Gemma's scales them
+        # Call the module instead of reading its weight, because Gemma's scales the embeddings.
+        embeddings = parts.embeddings(torch.arange(parts.embeddings.num_embeddings))
         self._decoder = DecoderModule(parts, recipe.contexts[-1], recipe.quantize == "int8")
         self._host = HostTensors(embeddings, self._decoder.position_table, self._decoder.windows)
         layers, heads, width = kv_shape(parts.decoder.config)
-        self._no_past = embeddings.new_zeros(layers, 2, heads, 0, width)
+        self._empty_past = embeddings.new_zeros(layers, 2, heads, 0, width)
 
         _save({"embeddings": embeddings, "positions": self._host.positions}, folder / HOST)
         (folder / TABLES).write_bytes(safetensors.numpy.save(dict(parts.tables)))
@@ -154,10 +157,10 @@ class _Writer:
     def compile(self, spec: GraphSpec, tracer: Tracer) -> None:
         module: torch.nn.Module
         if spec.kind == "vision":
-            module, trial = self._vision, reference.trial_pixels(spec, self._edge, self._no_past.dtype)
+            module, trial = self._vision, reference.trial_pixels(spec, self._edge, self._empty_past.dtype)
         else:
             module = self._decoder
-            trial = reference.trial_step(spec, self._tokens, self._host, module, self._no_past)
+            trial = reference.trial_step(spec, self._trial_tokens, self._host, module, self._empty_past)
         inputs = reference.trial_inputs(spec, trial, self._host)
         outputs = dict(zip(reference.output_names(spec), module(*inputs.values()), strict=True))
         graph_file, reference_file = spec.files
@@ -177,4 +180,4 @@ class _Writer:
 
 
 def _save(tensors: reference.Tensors, path: Path) -> None:
-    path.write_bytes(safetensors.torch.save({name: each.contiguous() for name, each in tensors.items()}))
+    path.write_bytes(safetensors.torch.save({name: tensor.contiguous() for name, tensor in tensors.items()}))

@@ -1,4 +1,7 @@
-"""Whether a compile and its graphs will fit, from the config alone. None of it was measured on a chip."""
+"""Estimates the memory and disk needed to compile and serve a model for Inferentia2.
+
+The estimates come from the config alone. None of them was measured on a chip.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,17 +12,17 @@ from pipeline.backends.neuron.manifest import GraphSpec, Recipe
 from pipeline.models.weights import WeightLoader
 
 CORES, CORE_BYTES = 2, 16 * 10**9  # of one Inferentia2
-SMALLEST_HOST_BYTES = 16 * 2**30  # an inf2.xlarge's
+SMALLEST_HOST_BYTES = 16 * 2**30  # the host memory of an inf2.xlarge
 PROCESS_BYTES = 2 * 10**9  # Python and the libraries
 COPIES_WHILE_COMPILING = 3  # of one graph: the tracer's, the compiler's, and the result
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """In bytes."""
+    """All fields are in bytes."""
 
     disk: int
-    core: int  # the fuller one
+    core: int  # on the fuller of the two NeuronCores
     serving: int  # on the host
     compiling: int
 
@@ -27,25 +30,29 @@ class Estimate:
     def of(cls, loader: WeightLoader, recipe: Recipe) -> "Estimate":
         footprint, dtype = loader.footprint, getattr(torch, recipe.precision)
         text = loader.config.get_text_config(decoder=True)
-        table = text.vocab_size * text.hidden_size * dtype.itemsize  # the embeddings, or the head
+        table = text.vocab_size * text.hidden_size * dtype.itemsize  # the embedding table, or the LM head
         decoder = footprint.projection_bytes(recipe.quantize, dtype) + table
         vision = footprint.other_weights * dtype.itemsize - table * (1 if loader.ties_head else 2)
 
-        def weights(spec: GraphSpec) -> int:
-            return vision if spec.kind == "vision" else decoder  # each graph has a copy of its own
+        def weight_bytes(spec: GraphSpec) -> int:
+            return vision if spec.kind == "vision" else decoder  # each graph has its own copy
 
-        def past(spec: GraphSpec) -> int:
+        def kv_bytes(spec: GraphSpec) -> int:
             return int(spec.past * footprint.kv_per_token * dtype.itemsize)
 
         specs = recipe.graphs()
-        disk, longest = table + sum(map(weights, specs)), past(specs[-1])
+        disk, max_kv_bytes = table + sum(map(weight_bytes, specs)), kv_bytes(specs[-1])
         return cls(
             disk,
-            max(sum(weights(spec) + past(spec) for spec in specs[core::CORES]) for core in range(CORES)),
-            PROCESS_BYTES + disk + 3 * longest,  # the pool, a row gathered from it, and that row padded
+            max(
+                sum(weight_bytes(spec) + kv_bytes(spec) for spec in specs[core::CORES])
+                for core in range(CORES)
+            ),
+            # The KV cache counts three times: the pool, a sequence gathered from it, and a padded copy.
+            PROCESS_BYTES + disk + 3 * max_kv_bytes,
             PROCESS_BYTES
             + footprint.weight_bytes("none", dtype)
-            + COPIES_WHILE_COMPILING * max(vision, decoder + longest),
+            + COPIES_WHILE_COMPILING * max(vision, decoder + max_kv_bytes),
         )
 
     def __str__(self) -> str:

@@ -1,1 +1,1 @@
-"""Whole answers through `transformers.generate`, for any checkpoint that it loads. Nothing is cached."""
+"""The plain back end runs a checkpoint through transformers' `generate`. Nothing is cached across turns."""

@@ -1,11 +1,11 @@
-"""A model that answers through `generate`."""
+"""Defines `PlainModel`: a loaded model that answers through transformers' `generate`."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from pipeline.conversation import ModelIdentity
 
-if TYPE_CHECKING:  # they import much of transformers
+if TYPE_CHECKING:  # these modules are slow to import, because of transformers
     from pipeline.models.plain.prompter import Prompter
     from pipeline.models.plain.runner import GenerateRunner
 
@@ -16,4 +16,4 @@ class PlainModel:
     prompter: "Prompter"
     runner: "GenerateRunner"
     context: int
-    is_fallback: bool  # nobody asked for it: the family has no adapter
+    is_fallback: bool  # chosen by --backend auto, because the engine cannot run this checkpoint

@@ -1,4 +1,4 @@
-"""A conversation to a model's inputs, through the checkpoint's own processor and chat template."""
+"""Turns a conversation into model inputs, using the checkpoint's own processor and chat template."""
 
 import re
 import threading
@@ -17,14 +17,14 @@ from pipeline.families.chat_template import ChatTemplate, Preset
 from pipeline.families.tokens import read_end_tokens
 from pipeline.settings import Detail
 
-ReadPictures = Callable[[Shown], list[Image.Image]]  # a video's frames, or the one photo
+ReadPictures = Callable[[Shown], list[Image.Image]]  # returns a video's frames, or a single photo
 
 ZERO_WIDTH_SPACE = "\u200b"
-MEASURING_EDGE = 4096
+MEASURING_EDGE = 4096  # pixels; the longest side of the blank images that token costs are measured on
 
 
 class Prompter:
-    """It knows nothing of the family, so it learns what media cost by processing blank ones."""
+    """Builds prompts without knowing the model family. It measures token costs by processing blank media."""
 
     message_tokens = 16
     max_frames: int | None = None
@@ -33,12 +33,14 @@ class Prompter:
         if not hasattr(processor, "image_processor"):
             raise FrametalkError(f"Cannot run {name}: it has no processor for images.")
         self._processor = processor
-        self._lock = threading.RLock()  # a tokenizer is reconfigured by each call
+        self._lock = threading.RLock()  # each call reconfigures the tokenizer, so calls must not overlap
         self._costs: dict[tuple[int, int, int], int] = {}
         placeholders = {kind: str(getattr(processor, f"{kind}_token", "")) for kind in ("image", "video")}
         added = processor.tokenizer.added_tokens_decoder.values()
-        markup = {token.content for token in added if token.special} | set(placeholders.values())
-        self._markup = re.compile("|".join(re.escape(text) for text in markup if len(text) > 1) or "(?!)")
+        special_texts = {token.content for token in added if token.special} | set(placeholders.values())
+        self._special_pattern = re.compile(
+            "|".join(re.escape(text) for text in special_texts if len(text) > 1) or "(?!)"
+        )
         if hasattr(processor, "num_query_tokens"):  # BLIP's processors add the placeholders themselves
             placeholders = {"image": "", "video": ""}
         self.template = ChatTemplate(processor, template, placeholders)
@@ -49,13 +51,13 @@ class Prompter:
         as_videos = self._takes_videos(media)
         options: dict[str, Any] = {}
         if videos := [shown for shown in media if as_videos and shown.times]:
-            metadata = list(map(_metadata, videos))
+            metadata = list(map(_video_metadata, videos))
             options |= {"videos": list(map(read, videos)), "video_metadata": metadata}
             options["do_sample_frames"] = False
         if images := [image for shown in media if shown not in videos for image in read(shown)]:
             options["images"] = [images]
             if len(images) > len(media) and hasattr(self._processor.image_processor, "do_image_splitting"):
-                options["do_image_splitting"] = False  # or each frame would be cut into tiles
+                options["do_image_splitting"] = False  # otherwise each frame would be cut into tiles
         return self._process(self.render(messages), options)
 
     def render(self, messages: Sequence[Message]) -> str:
@@ -65,9 +67,11 @@ class Prompter:
             content = []
             for shown in message.media:
                 content += (
-                    [{"type": "video"}] if as_videos and shown.times else [{"type": "image"}] * _count(shown)
+                    [{"type": "video"}]
+                    if as_videos and shown.times
+                    else [{"type": "image"}] * _image_count(shown)
                 )
-            content.append({"type": "text", "text": self._defused(message.text)})
+            content.append({"type": "text", "text": self._escape_special_tokens(message.text)})
             conversation.append({"role": message.role, "content": content})
         return self.template.render(conversation)
 
@@ -79,14 +83,16 @@ class Prompter:
         return FallbackDetokenizer(decode)
 
     def frame_edge(self, detail: Detail) -> int:
-        return 0  # the processor gets whole frames
+        return 0  # the processor gets full-size frames
 
     def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
-        return 1, 1  # the processor gets the whole photo, and cuts it as it likes
+        return 1, 1  # the processor gets the whole photo, and does its own tiling
 
     def text_tokens(self, text: str) -> int:
         with self._lock:
-            return len(self._processor.tokenizer.encode(self._defused(text), add_special_tokens=False))
+            return len(
+                self._processor.tokenizer.encode(self._escape_special_tokens(text), add_special_tokens=False)
+            )
 
     def media_tokens(self, shown: Shown) -> int:
         if not shown.times:
@@ -102,40 +108,45 @@ class Prompter:
             scale = min(MEASURING_EDGE / max(info.width, info.height), 1)
             blank = Image.new("RGB", (max(int(info.width * scale), 1), max(int(info.height * scale), 1)))
             shown = replace(shown, times=(info.duration or 0,) * frames)
-            inputs = self.inputs([Message("user", "", (shown,))], lambda shown: [blank] * _count(shown))
+            inputs = self.inputs([Message("user", "", (shown,))], lambda shown: [blank] * _image_count(shown))
             self._costs[key] = inputs["input_ids"].shape[1]
         return self._costs[key]
 
     def _takes_videos(self, media: Sequence[Shown]) -> bool:
-        """If not, a video goes in as its frames."""
+        """Return whether to pass videos as videos. Otherwise their frames are passed as images."""
         if not hasattr(self._processor, "video_processor"):
             return False
-        # Where both kinds of pixels have one name, the videos' would replace the photos'.
-        collide = "pixel_values" in self._processor.video_processor.model_input_names
-        return not collide or all(shown.times for shown in media)
+        # If videos and images share the input name `pixel_values`, the videos would overwrite the images.
+        names_collide = "pixel_values" in self._processor.video_processor.model_input_names
+        return not names_collide or all(shown.times for shown in media)
 
-    def _defused(self, text: str) -> str:
-        """The processor tokenizes the prompt as one string, so typed markup must not look like markup."""
-        return self._markup.sub(lambda found: ZERO_WIDTH_SPACE.join((found[0][0], found[0][1:])), text)
+    def _escape_special_tokens(self, text: str) -> str:
+        """Break up any special token or placeholder in a message's text with a zero-width space.
+
+        The processor tokenizes the prompt as one string, so it would otherwise treat them as real ones.
+        """
+        return self._special_pattern.sub(
+            lambda match: ZERO_WIDTH_SPACE.join((match[0][0], match[0][1:])), text
+        )
 
     def _process(self, text: str, options: dict[str, Any]) -> Any:
         processor = self._processor
         try:
             with self._lock:
-                has_start = processor.tokenizer.bos_token and text.startswith(processor.tokenizer.bos_token)
-                return processor(text=text, add_special_tokens=not has_start, return_tensors="pt", **options)
+                has_bos = processor.tokenizer.bos_token and text.startswith(processor.tokenizer.bos_token)
+                return processor(text=text, add_special_tokens=not has_bos, return_tensors="pt", **options)
         except Exception as error:
             raise FrametalkError(
                 f"The model's processor cannot take this chat: {error_summary(error)}."
             ) from error
 
 
-def _count(shown: Shown) -> int:
+def _image_count(shown: Shown) -> int:
     return len(shown.times) or 1
 
 
-def _metadata(shown: Shown) -> Any:
-    """At a thousand frames a second, a frame's index is its time."""
+def _video_metadata(shown: Shown) -> Any:
+    """Describe the video as 1000 fps, so that a frame's index is its time in milliseconds."""
     duration = shown.upload.info.duration or 0
     indices = [round(time * 1000) for time in shown.labels]
     return VideoMetadata(max(round(duration * 1000), 1), fps=1000, duration=duration, frames_indices=indices)
