@@ -1,4 +1,7 @@
-"""A file to upright RGB frames with true times. Files are told apart by content, never by extension."""
+"""Decodes media files into upright RGB frames with exact timestamps.
+
+A file's format is detected from its content, never from its extension.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,7 +18,10 @@ from pipeline.settings import DEFAULT_FPS
 
 
 def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaSource:
-    """`name` is what errors call the file. `fps` is for a folder of frames."""
+    """Open a video, an image or a folder of frames.
+
+    `name` identifies the file in error messages. `fps` applies only to a folder of frames.
+    """
     if path.is_dir():
         return folder.open_folder(path, name, fps)
     check_file(path, name)
@@ -23,7 +29,7 @@ def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaSource:
 
 
 def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
-    """Also for a file of subtitles."""
+    """Return a file's metadata. Unlike `open_media`, this also accepts a subtitle file."""
     try:
         with closing(open_media(path, name, fps)) as source:
             if source.info.kind != "image":
@@ -38,6 +44,7 @@ def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
 
 
 def read_chunks(path: Path, name: str, fps: float) -> Iterator[bytes]:
+    """Yield a file's bytes. A folder of frames is packed into a tar archive."""
     if path.is_dir():
         yield from folder.pack(path, name, fps)
         return

@@ -1,4 +1,4 @@
-"""Where a server may get a file that a client only names: from listed hosts, and from under one folder."""
+"""Restricts the URLs and paths that a client may ask the server to read: listed hosts and one folder."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +17,7 @@ FETCH_SECONDS = 60
 
 @dataclass(frozen=True)
 class MediaAllowlist:
-    hosts: Sequence[str] = ()  # each is a name for ports 80 and 443, or name:port
+    hosts: Sequence[str] = ()  # each is "host:port", or a bare host name for ports 80 and 443
     root: Path | None = None
     max_fetched_bytes: int = 0
 
@@ -37,5 +37,5 @@ class MediaAllowlist:
             path = (self.root / name).resolve()
             if path.is_relative_to(self.root.resolve()) and path.is_file():
                 return path
-        # One sentence for both, or it would tell what exists elsewhere.
+        # Missing and forbidden paths get the same error, so that a client cannot probe for other files.
         raise UnreadableError(one_line(name)[:200], "it is not a file under --media-root")

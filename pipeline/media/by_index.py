@@ -1,4 +1,4 @@
-"""Frames as research code takes them: evenly spaced by index, first and last included, decoded by decord."""
+"""Samples frames as research code does: with decord, evenly spaced by index from the first to the last."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from pipeline.errors import FrametalkError
 from pipeline.media.source import TIME_DECIMALS, UnreadableError
 
 PROGRAM = Path(__file__).with_name("decord_process.py")
-TIMEOUT_SECONDS = 15  # and a second more for each frame
+TIMEOUT_SECONDS = 15  # plus one second per frame
 
 
 class DecordError(UnreadableError):
@@ -27,9 +27,12 @@ def check_decord() -> None:
 def decord_frames(
     path: Path, name: str, count: int, indices: Sequence[int] = ()
 ) -> Iterator[tuple[int, float, bytes]]:
-    """Each frame's index, time and PNG. The file must have passed `open_video`: decord follows playlists."""
+    """Yield (index, time, PNG) for the frames at `indices`, or else for up to `count` evenly spaced ones.
+
+    The file must already have passed `open_video`, because decord would follow a playlist to other files.
+    """
     with tempfile.TemporaryDirectory(prefix="frametalk-") as folder:
-        # -P keeps this folder's modules off the program's path.
+        # -P keeps the script's directory off sys.path, so that this package's modules shadow nothing.
         command = [
             sys.executable,
             "-P",

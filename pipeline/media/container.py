@@ -1,4 +1,4 @@
-"""Opening a video safely, and finding its true frame times without decoding it."""
+"""Opens a video container safely, and reads its exact frame times without decoding any frame."""
 
 from array import array
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from av.container import InputContainer
 
 from pipeline.media.source import MAX_SECONDS, TIME_DECIMALS, TOO_LONG, UnreadableError
 
-# FFmpeg's demuxers by name. Never concat or hls: a playlist would open some other file.
+# The allowed FFmpeg demuxers. Never add concat or hls, because a playlist can open other files.
 MIME_BY_FORMAT = {
     "mov": "video/mp4",
     "matroska": "video/webm",
@@ -28,15 +28,15 @@ MATROSKA_SEGMENT = bytes.fromhex("18538067")
 
 @dataclass(frozen=True)
 class FrameTable:
-    """The arrays have an entry for each frame, in the order of display."""
+    """A video's packet metadata. `times` and `sizes` have one entry per frame, in presentation order."""
 
     origin: int  # the first frame's timestamp, in the stream's time base
-    start: float  # the same in seconds: what the sound and the subtitles are ahead by
-    times: np.ndarray  # seconds from the first
-    sizes: np.ndarray  # bytes
-    keyframes: np.ndarray  # indices into the others
+    start: float  # `origin` in seconds; subtract it from audio and subtitle timestamps
+    times: np.ndarray  # seconds from the first frame
+    sizes: np.ndarray  # packet sizes in bytes
+    keyframes: np.ndarray  # indices into `times` and `sizes`
     duration: float
-    cut_short: bool
+    is_truncated: bool
 
 
 def open_video(path: Path, name: str) -> tuple[InputContainer, av.VideoStream]:
@@ -56,50 +56,60 @@ def open_video(path: Path, name: str) -> tuple[InputContainer, av.VideoStream]:
 
 def read_frame_table(path: Path, name: str) -> FrameTable:
     stat = path.stat()
-    return _scan(path, name, stat.st_size, stat.st_ctime_ns)
+    return _scan_packets(path, name, stat.st_size, stat.st_ctime_ns)
 
 
-@lru_cache(maxsize=8)  # one upload is opened to probe, to sample and to encode it
-def _scan(path: Path, name: str, size: int, changed: int) -> FrameTable:
-    """Headers lie about duration and frame count, so read every packet's time instead."""
+@lru_cache(maxsize=8)  # an upload is opened several times: to probe, to sample and to encode it
+def _scan_packets(path: Path, name: str, size: int, ctime_ns: int) -> FrameTable:
+    """Read every packet's timestamp, because the duration and frame count in headers are unreliable.
+
+    `size` and `ctime_ns` are part of the cache key, so a modified file is scanned again.
+    """
     container, stream = open_video(path, name)
-    stamps, sizes, is_key = array("q"), array("i"), array("b")
+    timestamps, sizes, is_key = array("q"), array("i"), array("b")
     last = (-(2**63), 0)  # the latest timestamp, and that frame's duration
-    cut_short = False
+    is_truncated = False
     with container:
         tick = float(stream.time_base or 0)
         try:
             for packet in container.demux(stream):
                 if packet.size == 0:
                     continue
-                cut_short = packet.is_corrupt  # counts only if it is the last one
-                stamp = packet.dts if packet.pts is None else packet.pts
-                if stamp is None or packet.is_discard or packet.is_corrupt:
+                is_truncated = packet.is_corrupt  # only the last packet's flag counts
+                timestamp = packet.dts if packet.pts is None else packet.pts
+                if timestamp is None or packet.is_discard or packet.is_corrupt:
                     continue
-                stamps.append(stamp)
+                timestamps.append(timestamp)
                 sizes.append(packet.size)
                 is_key.append(packet.is_keyframe)
-                last = max(last, (stamp, packet.duration or 0))
-                if (stamp - stamps[0]) * tick > MAX_SECONDS:
+                last = max(last, (timestamp, packet.duration or 0))
+                if (timestamp - timestamps[0]) * tick > MAX_SECONDS:
                     raise UnreadableError(name, TOO_LONG)
         except av.FFmpegError:
-            cut_short = True
-        if not stamps or not tick:
+            is_truncated = True
+        if not timestamps or not tick:
             raise UnreadableError(name, "it has no frames")
-        # A cut that falls between two packets shows only in the index, or in the size that the file claims.
-        cut_short |= any(entry.pos >= size for entry in stream.index_entries) or _claimed_size(path) > size
+        # Truncation between two packets can be detected only from the index or the declared file size.
+        is_truncated |= (
+            any(entry.pos >= size for entry in stream.index_entries) or _declared_size(path) > size
+        )
 
-    order = np.argsort(stamps, kind="stable")
-    origin = stamps[order[0]]
-    times = ((np.asarray(stamps)[order] - origin) * tick).round(TIME_DECIMALS)
-    last_frame = last[1] * tick or (np.median(np.diff(times)) if len(times) > 1 else 0.04)
-    duration = round(float(times[-1] + last_frame), TIME_DECIMALS)
+    order = np.argsort(timestamps, kind="stable")
+    origin = timestamps[order[0]]
+    times = ((np.asarray(timestamps)[order] - origin) * tick).round(TIME_DECIMALS)
+    last_duration = last[1] * tick or (np.median(np.diff(times)) if len(times) > 1 else 0.04)
+    duration = round(float(times[-1] + last_duration), TIME_DECIMALS)
     keyframes = np.flatnonzero(np.asarray(is_key)[order])
-    return FrameTable(origin, origin * tick, times, np.asarray(sizes)[order], keyframes, duration, cut_short)
+    return FrameTable(
+        origin, origin * tick, times, np.asarray(sizes)[order], keyframes, duration, is_truncated
+    )
 
 
-def _claimed_size(path: Path) -> int:
-    """Of an AVI or Matroska file, whose index is at the end and so is lost with it. 0 if it claims none."""
+def _declared_size(path: Path) -> int:
+    """Return the file size that an AVI or Matroska header declares, or 0 if there is none.
+
+    These formats keep their index at the end, so a truncated file has no index to check.
+    """
     with path.open("rb") as file:
         head = file.read(128)
     if head.startswith(b"RIFF"):
@@ -108,7 +118,8 @@ def _claimed_size(path: Path) -> int:
     before, found, rest = head.partition(MATROSKA_SEGMENT)
     if not (head.startswith(b"\x1aE\xdf\xa3") and found and rest):
         return 0
-    # The size's length in bytes is the place of its first set bit. All ones means "still being written".
+    # This is an EBML variable-length integer: the position of the first set bit gives its length in bytes.
+    # A value of all ones means that the file is still being written.
     length = 9 - rest[0].bit_length()
     size = int.from_bytes(rest[:length]) % 2 ** (7 * length)
     return 0 if size == 2 ** (7 * length) - 1 else len(before + found) + length + size

@@ -1,4 +1,4 @@
-"""decord as a program of its own, because it can hang or crash. Arguments: FILE FOLDER COUNT [INDEX]..."""
+"""Runs decord as a separate process, because it can hang or crash. Arguments: FILE FOLDER COUNT [INDEX]..."""
 
 import json
 import sys
@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 
 
-def main(file: str, folder: str, count: str, *given: str) -> None:
-    """Writes each frame as INDEX.png, and prints the indices and their times."""
+def main(file: str, folder: str, count: str, *requested_indices: str) -> None:
+    """Write each frame to FOLDER/INDEX.png, and print the indices and their times as JSON."""
     video = decord.VideoReader(file)
     indices = (
-        list(map(int, given)) or np.unique(np.linspace(0, len(video) - 1, int(count), dtype=int)).tolist()
+        list(map(int, requested_indices))
+        or np.unique(np.linspace(0, len(video) - 1, int(count), dtype=int)).tolist()
     )
     for index in indices:
         Image.fromarray(video[index].asnumpy()).save(Path(folder, f"{index}.png"), compress_level=1)

@@ -1,4 +1,4 @@
-"""A file from an http(s) URL."""
+"""Downloads a file from an http(s) URL."""
 
 import math
 import re
@@ -15,7 +15,7 @@ from pipeline.events import Progress, ProgressCallback
 from pipeline.media.source import MAX_BYTES, UnreadableError
 from pipeline.strings import in_bytes, one_line
 
-SILENCE_SECONDS = 30
+IDLE_TIMEOUT_SECONDS = 30
 
 
 def is_url(text: str) -> bool:
@@ -23,12 +23,12 @@ def is_url(text: str) -> bool:
 
 
 def name_of(url: str) -> str:
-    """Without a password or a signature."""
+    """Return the URL without its credentials, query and fragment, which may hold secrets."""
     return one_line(re.sub(r"(?<=//)[^/]*@|[?#].*", "", url))
 
 
 def download(url: str, folder: Path, on_progress: ProgressCallback) -> Path:
-    """The file is named after the URL's last part."""
+    """Download the URL into `folder`. The file is named after the last segment of the URL's path."""
     last_part = unquote(name_of(url).rstrip("/").rpartition("/")[2])
     path = folder / (re.sub(r'[\x00-\x1f<>:"/\\|?*]', "_", last_part)[-60:].strip(". ") or "download")
     with (
@@ -50,7 +50,10 @@ def fetching(
     max_seconds: float = math.inf,
     check: Callable[[httpx.Request], None] = lambda request: None,
 ) -> Iterator[tuple[int, Iterator[bytes]]]:
-    """Its stated size, or 0, and its bytes. `check` sees each request before it is sent, redirects too."""
+    """Open the URL, and yield (Content-Length or 0, the body's chunks).
+
+    `check` is called before every request is sent, including redirects, and may raise to refuse it.
+    """
     name, deadline = name_of(url), time.monotonic() + max_seconds
 
     def check_limits(size: int) -> None:
@@ -66,9 +69,9 @@ def fetching(
             yield chunk
 
     try:
-        with httpx.Client(timeout=SILENCE_SECONDS, headers={"Accept-Encoding": "identity"}) as client:
+        with httpx.Client(timeout=IDLE_TIMEOUT_SECONDS, headers={"Accept-Encoding": "identity"}) as client:
             request = client.build_request("GET", url)
-            # By hand: httpx would read each redirect's body, however long.
+            # Follow redirects manually, because httpx would read each redirect's body with no size limit.
             for _ in range(client.max_redirects):
                 check(request)
                 check_limits(0)

@@ -1,4 +1,4 @@
-"""A folder of numbered frames as a video. In the store it is one tar file, with the frames as they were."""
+"""Reads a folder of numbered frames as a video. It is stored as one tar file of the unmodified images."""
 
 import io
 import json
@@ -29,7 +29,7 @@ from pipeline.settings import MAX_FPS
 from pipeline.strings import count, one_line
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif")
-MANIFEST = "frametalk-frames.json"  # the first member, whose name is also the file's first bytes
+MANIFEST = "frametalk-frames.json"  # the first tar member, so this name also serves as the magic bytes
 MIME = "application/x-tar"
 
 
@@ -57,13 +57,16 @@ class FrameSequence:
 
 
 def open_folder(folder: Path, name: str, fps: float) -> FrameSequence:
-    paths, notices = _numbered(folder, name)
+    paths, notices = _list_frames(folder, name)
     return FrameSequence(name, [partial(_read, path) for path in paths], fps, notices)
 
 
 def pack(folder: Path, name: str, fps: float) -> Iterator[bytes]:
-    """The same frames at the same rate give the same bytes, whatever their names and dates."""
-    paths, notices = _numbered(folder, name)
+    """Yield the folder as a tar archive.
+
+    The same frames at the same rate give the same bytes, whatever the frames' file names and dates.
+    """
+    paths, notices = _list_frames(folder, name)
     manifest = json.dumps({"fps": fps, "notices": notices}).encode()
     for index, data in enumerate(chain([manifest], map(_read, paths))):
         header = tarfile.TarInfo(str(index) if index else MANIFEST)
@@ -73,15 +76,15 @@ def pack(folder: Path, name: str, fps: float) -> Iterator[bytes]:
 
 
 def open_packed(path: Path, name: str) -> FrameSequence | None:
-    """None for any other file."""
+    """Open an archive that `pack` wrote. Return None for any other file."""
     with path.open("rb") as file:
         if file.read(len(MANIFEST)) != MANIFEST.encode():
             return None
     try:
         with tarfile.open(path, "r:") as archive:
             manifest, *frames = (partial(_read, path, member.offset_data, member.size) for member in archive)
-        facts = _Manifest.model_validate_json(manifest())
-        return FrameSequence(name, list(frames), facts.fps, facts.notices)
+        metadata = _Manifest.model_validate_json(manifest())
+        return FrameSequence(name, list(frames), metadata.fps, metadata.notices)
     except (tarfile.TarError, ValueError, IndexError) as error:
         raise UnreadableError(name, "its frames are damaged") from error
 
@@ -100,8 +103,8 @@ def _read(path: Path, offset: int = 0, size: int = -1) -> bytes:
         raise UnreadableError(one_line(path.name), str(error.strerror).lower()) from error
 
 
-def _numbered(folder: Path, name: str) -> tuple[list[Path], list[str]]:
-    """The frames in order, and a notice of any picture that is not among them."""
+def _list_frames(folder: Path, name: str) -> tuple[list[Path], list[str]]:
+    """Return the frames' paths in order, and a notice if any images were skipped for having no number."""
     try:
         pictures = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "."]
         if sum(path.stat().st_size for path in pictures) > MAX_BYTES:
@@ -109,25 +112,25 @@ def _numbered(folder: Path, name: str) -> tuple[list[Path], list[str]]:
     except OSError as error:
         raise UnreadableError(name, str(error.strerror).lower()) from error
     frames: dict[tuple[int, ...], Path] = {}
-    others = []
+    unnumbered = []
     for path in sorted(pictures):
         numbers = tuple(map(int, re.findall(r"\d+", path.stem)))
         if not numbers:
-            others.append(path)
+            unnumbered.append(path)
             continue
-        rival = frames.get(numbers) or next(iter(frames.values()), path)
-        if numbers in frames or _series(rival) != _series(path):
-            cause = f"{rival.name} and {path.name} are not of one series of frames"
+        other = frames.get(numbers) or next(iter(frames.values()), path)
+        if numbers in frames or _name_pattern(other) != _name_pattern(path):
+            cause = f"{other.name} and {path.name} are not of one series of frames"
             raise UnreadableError(name, one_line(cause))
         frames[numbers] = path
     if not frames:
         raise UnreadableError(name, "it is a folder with no numbered pictures")
-    notices = [
-        f"Left out of {name}: {count(len(others), 'picture')} with no number, such as {p.name}."
-        for p in others[:1]
-    ]
+    notices = []
+    if unnumbered:
+        how_many = count(len(unnumbered), "picture")
+        notices.append(f"Left out of {name}: {how_many} with no number, such as {unnumbered[0].name}.")
     return [frames[numbers] for numbers in sorted(frames)], list(map(one_line, notices))
 
 
-def _series(path: Path) -> str:
+def _name_pattern(path: Path) -> str:
     return re.sub(r"\d+", "0", path.stem.casefold())

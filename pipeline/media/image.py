@@ -1,4 +1,4 @@
-"""Photos and animations, through Pillow."""
+"""Decodes photos and animations with Pillow."""
 
 import io
 from collections.abc import Iterator
@@ -15,18 +15,18 @@ from pipeline.errors import FrametalkError, error_summary
 from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
 
 register_heif_opener()
-Image.MAX_IMAGE_PIXELS = None  # Pillow's own limit is below a phone's largest photo; check_size has ours
+Image.MAX_IMAGE_PIXELS = None  # Pillow's limit is below a phone's largest photo; `check_size` applies ours
 
-# Listed, because Pillow would also hand PostScript to Ghostscript, and claim MPEG video that it can't read.
+# Without this allowlist, Pillow would pass PostScript to Ghostscript, and accept MPEG video it cannot decode.
 FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "AVIF", "HEIF", "TIFF", "BMP")
-# In the others, a second picture is a page, a depth map or a gain map.
+# In the other formats, a second image is a page, a depth map or a gain map, and not an animation frame.
 ANIMATED_FORMATS = ("PNG", "GIF", "WEBP", "AVIF")
 JPEG_END = b"\xff\xd9"
 SRGB = ImageCms.createProfile("sRGB")
 
 
 class ImageSource:
-    """A photo is decoded at once: its header can be whole where the picture is not."""
+    """A photo or an animation. A photo is decoded on opening, because a valid header can hide truncation."""
 
     def __init__(self, image: ImageFile.ImageFile, name: str) -> None:
         self._image = image
@@ -35,23 +35,23 @@ class ImageSource:
         mime = Image.MIME.get(image.format or "", "application/octet-stream")
         self.times, duration = np.zeros(1), None
         if image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False):
-            delays, is_whole = _delays(image)
+            delays, is_complete = _frame_durations(image)
             ends = np.cumsum([0, *delays]).round(TIME_DECIMALS)
             self.times, duration = ends[:-1], float(ends[-1])
-            rest = f"only its first {duration:.1f} seconds could be read"
+            consequence = f"only its first {duration:.1f} seconds could be read"
         else:
-            self._image, is_whole = _decoded(image)
-            rest = "part of the picture is missing"
+            self._image, is_complete = _load_photo(image)
+            consequence = "part of the picture is missing"
 
         width, height = self._image.size
         if self._image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
             width, height = height, width
-        notices = () if is_whole else (f"{name} is cut short; {rest}.",)
+        notices = () if is_complete else (f"{name} is cut short; {consequence}.",)
         self.info = MediaInfo("video" if duration else "image", width, height, duration, mime, notices)
 
     def read(self, time: float, edge: int | None = None) -> Frame:
         index = min(int(np.searchsorted(self.times, time)), len(self.times) - 1)
-        with _decoding(self._name):
+        with _translate_errors(self._name):
             if self.info.kind == "video":
                 self._image.seek(index)
             image = _to_rgb(ImageOps.exif_transpose(self._image), edge)
@@ -62,8 +62,8 @@ class ImageSource:
 
 
 def open_image(file: Path | IO[bytes], name: str) -> ImageSource | None:
-    """None when the file is no image at all."""
-    with _decoding(name):
+    """Open an image. Return None if the file is not in a supported image format."""
+    with _translate_errors(name):
         try:
             image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:
@@ -72,7 +72,7 @@ def open_image(file: Path | IO[bytes], name: str) -> ImageSource | None:
 
 
 @contextmanager
-def _decoding(name: str) -> Iterator[None]:
+def _translate_errors(name: str) -> Iterator[None]:
     try:
         yield
     except FrametalkError:
@@ -81,8 +81,11 @@ def _decoding(name: str) -> Iterator[None]:
         raise UnreadableError(name, f"the image is damaged ({error_summary(error)})") from error
 
 
-def _decoded(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:
-    """What survives of a photo, and whether that is all. Pillow's own switch is global, and silent."""
+def _load_photo(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:
+    """Decode as much of a photo as possible, and return (image, is_complete).
+
+    Pillow's `LOAD_TRUNCATED_IMAGES` is not used, because it is global and does not report truncation.
+    """
     file = image.fp
     try:
         image.load()
@@ -90,7 +93,7 @@ def _decoded(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:
         if "truncated" not in str(error) or image.format not in ("JPEG", "MPO", "PNG"):
             raise
         if image.format == "PNG":
-            image.tile = []  # the rows that arrived are in place
+            image.tile = []  # keep the rows that have been decoded already
         else:
             assert file
             file.seek(0)
@@ -101,13 +104,13 @@ def _decoded(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:
     return image, True
 
 
-def _delays(animation: Image.Image) -> tuple[list[float], bool]:
-    """How long each frame that survives is shown, and whether those are all."""
+def _frame_durations(animation: Image.Image) -> tuple[list[float], bool]:
+    """Return each decodable frame's duration in seconds, and whether all frames could be decoded."""
     delays = []
     try:
         for frame in ImageSequence.Iterator(animation):
-            frame.load()  # WebP tells a frame's duration only once it is decoded
-            delays.append((frame.info.get("duration") or 100) / 1000)  # as browsers do where there is none
+            frame.load()  # WebP reports a frame's duration only after decoding it
+            delays.append((frame.info.get("duration") or 100) / 1000)  # browsers also default to 100 ms
     except (OSError, SyntaxError, IndexError):
         if not delays:
             raise
@@ -119,7 +122,7 @@ def _delays(animation: Image.Image) -> tuple[list[float], bool]:
 def _to_rgb(image: Image.Image, edge: int | None) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
-        # Deep greys seldom fill their range, and a plain conversion clips them to white.
+        # High-bit-depth greyscale seldom fills its range, and a plain conversion would clip it to white.
         values = np.asarray(image, np.float32)
         low, high = values.min(), values.max()
         scaled = (values - low) / (high - low) if high > low else values / 65535
@@ -131,10 +134,10 @@ def _to_rgb(image: Image.Image, edge: int | None) -> Image.Image:
     if (size := fitted(*image.size, edge)) != image.size:
         image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
     if profile:
-        with suppress(OSError, ImageCms.PyCMSError):  # a viewer, too, ignores a profile that it cannot apply
-            own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            if "sRGB" not in ImageCms.getProfileDescription(own):
-                image = ImageCms.profileToProfile(image, own, SRGB, outputMode="RGB") or image
+        with suppress(OSError, ImageCms.PyCMSError):  # ignore an unusable profile, as image viewers do
+            source_profile = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "sRGB" not in ImageCms.getProfileDescription(source_profile):
+                image = ImageCms.profileToProfile(image, source_profile, SRGB, outputMode="RGB") or image
     image = image if image.mode == "RGB" else image.convert("RGB")
-    image.info.clear()  # or saving it would write the old profile back
+    image.info.clear()  # otherwise saving the image would embed the original profile
     return image

@@ -1,4 +1,4 @@
-"""A small copy of a video that a browser cannot play, with the same times."""
+"""Transcodes a video that a browser cannot play into a small preview with the same timestamps."""
 
 from collections.abc import Callable
 from fractions import Fraction
@@ -11,11 +11,11 @@ import numpy as np
 from pipeline.media.sound import read_sound
 from pipeline.media.source import MediaSource, fitted
 
-Form = Literal["mp4", "webm"]  # the second is for browsers that were built without H.264
+Form = Literal["mp4", "webm"]  # WebM is for browsers that were built without H.264
 
 EDGE = 854
 MAX_PREVIEW_FPS = 30
-SOUND_RATE = 48_000
+SAMPLE_RATE = 48_000
 CODECS = {
     "mp4": ("libx264", {"preset": "veryfast", "crf": "28"}, "aac"),
     "webm": ("libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "38", "b": "0"}, "libopus"),
@@ -23,34 +23,34 @@ CODECS = {
 
 
 def write_preview(
-    source: MediaSource, sound: Path | None, target: Path, form: Form, advance: Callable[[float], None]
+    source: MediaSource, audio_path: Path | None, target: Path, form: Form, advance: Callable[[float], None]
 ) -> None:
-    video_codec, options, sound_codec = CODECS[form]
+    video_codec, options, audio_codec = CODECS[form]
     duration = source.info.duration or 0
-    _, firsts = np.unique((source.times * MAX_PREVIEW_FPS + 0.25).astype(int), return_index=True)
-    pieces = read_sound(sound, sound.name, SOUND_RATE) if sound else iter(())
+    _, frame_indices = np.unique((source.times * MAX_PREVIEW_FPS + 0.25).astype(int), return_index=True)
+    audio_chunks = read_sound(audio_path, audio_path.name, SAMPLE_RATE) if audio_path else iter(())
 
     with av.open(target, "w", form, options={"movflags": "faststart"} if form == "mp4" else {}) as output:
         video: Any = output.add_stream(video_codec, MAX_PREVIEW_FPS, options=options)
-        # Even sides, and 8 bits, are all that every decoder takes.
+        # Only even dimensions and 8-bit colour are supported by every decoder.
         video.width, video.height = (
             side + side % 2 for side in fitted(source.info.width, source.info.height, EDGE)
         )
         video.pix_fmt, video.codec_context.time_base = "yuv420p", Fraction(1, 1000)
-        audio: Any = sound and output.add_stream(sound_codec, SOUND_RATE, layout="mono")
-        samples, shown_at = 0, -1
+        audio: Any = audio_path and output.add_stream(audio_codec, SAMPLE_RATE, layout="mono")
+        samples, last_pts = 0, -1
 
-        # The last frame comes twice, so that it lasts until the end.
-        for time in [*source.times[firsts].tolist(), duration - 1 / MAX_PREVIEW_FPS]:
+        # The last frame is written twice, so that it stays on screen until the end.
+        for time in [*source.times[frame_indices].tolist(), duration - 1 / MAX_PREVIEW_FPS]:
             advance(time / duration)
-            if round(time * 1000) > shown_at:
+            if round(time * 1000) > last_pts:
                 frame = av.VideoFrame.from_image(source.read(time, EDGE).image)
-                frame.pts = shown_at = round(time * 1000)
+                frame.pts = last_pts = round(time * 1000)
                 frame.time_base = Fraction(1, 1000)
                 output.mux(video.encode(frame))
-            while samples < time * SOUND_RATE and (piece := next(pieces, None)) is not None:
-                part = av.AudioFrame.from_ndarray(piece[None], "flt", "mono")
-                part.sample_rate, part.pts = SOUND_RATE, samples
-                samples += len(piece)
-                output.mux(audio.encode(part))
+            while samples < time * SAMPLE_RATE and (chunk := next(audio_chunks, None)) is not None:
+                audio_frame = av.AudioFrame.from_ndarray(chunk[None], "flt", "mono")
+                audio_frame.sample_rate, audio_frame.pts = SAMPLE_RATE, samples
+                samples += len(chunk)
+                output.mux(audio.encode(audio_frame))
         output.mux([*video.encode(), *(audio.encode() if audio else ())])

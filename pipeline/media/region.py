@@ -1,4 +1,4 @@
-"""A marked part of a picture as a picture of its own, cut at full resolution and in its true colours."""
+"""Crops a marked region out of a photo or a frame, from its full-resolution, colour-corrected pixels."""
 
 import io
 from collections.abc import Sequence
@@ -15,15 +15,15 @@ from pipeline.media.image import FORMATS
 from pipeline.media.source import MediaSource, UnreadableError, check_size, fitted, on_screen
 from pipeline.strings import clock
 
-LARGEST_EDGE = 2048  # no model here looks closer
-OUTSIDE = (128, 128, 128)  # around a brushed shape: both dark and light things stand out against it
+LARGEST_EDGE = 2048  # no supported model uses a higher resolution
+OUTSIDE = (128, 128, 128)  # the fill outside a mask; both dark and light objects stand out against grey
 
 
 @dataclass(frozen=True)
 class Mark:
-    """With neither a box nor a mask it is the whole frame."""
+    """A region that the user has selected. With neither a box nor a mask, it is the whole frame."""
 
-    time: float | None = None  # in a video; by default its middle
+    time: float | None = None  # seconds into a video; defaults to the middle
     box: Box | None = None
     mask: np.ndarray | None = None  # [height, width], 0 or 1, at any scale
 
@@ -35,7 +35,7 @@ class MarkedFile:
 
 
 def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
-    """The opaque part of a picture that has transparency, and otherwise its brighter part."""
+    """Read a binary mask: the opaque pixels if the image has transparency, and otherwise the bright ones."""
     try:
         with Image.open(file, formats=FORMATS) as opened:
             check_size(name, *opened.size)
@@ -49,12 +49,12 @@ def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
         values = np.asarray(image)
     else:
         values = np.asarray(image.convert("RGB")).max(2)
-    # Against its own peak: masks come as 0 and 1, as 0 and 255, or in a data set's dark label colours.
+    # The threshold is relative, because masks come as 0 and 1, as 0 and 255, or in dark label colours.
     return np.asarray(values > values.max() / 4, np.uint8)
 
 
 def cut(source: MediaSource, upload: Upload, mark: Mark) -> tuple[bytes, Origin]:
-    """The part as a PNG, and where it was."""
+    """Return the marked region as a PNG, together with its position in the upload."""
     time = duration = upload.info.duration
     if duration and mark.time is not None and not 0 <= mark.time <= duration + 0.5:
         raise FrametalkError(f"{upload.name} has no such time: it is {clock(duration)} long.")
@@ -62,34 +62,34 @@ def cut(source: MediaSource, upload: Upload, mark: Mark) -> tuple[bytes, Origin]
         time = on_screen(source, duration / 2 if mark.time is None else mark.time)
     image = source.read(time or 0).image
 
-    shape = None if mark.mask is None else _scaled(mark.mask, image.size, upload.name)
-    box = mark.box if shape is None else cv2.boundingRect(shape)
-    inside = None
+    mask = None if mark.mask is None else _resize_mask(mark.mask, image.size, upload.name)
+    box = mark.box if mask is None else cv2.boundingRect(mask)
+    clipped_box = None
     if box:
-        inside = x, y, width, height = _inside(box, image.size, upload.name)
+        clipped_box = x, y, width, height = _clip_box(box, image.size, upload.name)
         image = image.crop((x, y, x + width, y + height))
-        if shape is not None:
-            marked = Image.fromarray(shape[y : y + height, x : x + width])
-            image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), marked)
+        if mask is not None:
+            cropped_mask = Image.fromarray(mask[y : y + height, x : x + width])
+            image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), cropped_mask)
     image = image.resize(fitted(*image.size, LARGEST_EDGE), Image.Resampling.BICUBIC)
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue(), Origin(upload.sha256, time, inside)
+    return buffer.getvalue(), Origin(upload.sha256, time, clipped_box)
 
 
-def _scaled(mask: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
-    """0 or 255, at the picture's size."""
-    (down, across), (width, height) = mask.shape, size
-    if abs(across * height / width - down) > 1 + down / 100:
+def _resize_mask(mask: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:
+    """Resize a mask to the image's size, with values of 0 or 255. The aspect ratios must match."""
+    (mask_height, mask_width), (width, height) = mask.shape, size
+    if abs(mask_width * height / width - mask_height) > 1 + mask_height / 100:
         raise FrametalkError(
-            f"The mask is {across}x{down}, which is not the shape of {name}, {width}x{height}."
+            f"The mask is {mask_width}x{mask_height}, which is not the shape of {name}, {width}x{height}."
         )
-    shape = cv2.resize(mask * 255, size, interpolation=cv2.INTER_NEAREST_EXACT)  # a box keeps its corners
-    if not shape.any():
+    resized = cv2.resize(mask * 255, size, interpolation=cv2.INTER_NEAREST_EXACT)  # keeps corners sharp
+    if not resized.any():
         raise FrametalkError("The mask marks nothing: its region must be bright, or opaque.")
-    return np.asarray(shape)
+    return np.asarray(resized)
 
 
-def _inside(box: Sequence[int], size: tuple[int, int], name: str) -> Box:
+def _clip_box(box: Sequence[int], size: tuple[int, int], name: str) -> Box:
     x, y, width, height = box
     left, top, right, bottom = max(x, 0), max(y, 0), min(x + width, size[0]), min(y + height, size[1])
     if right <= left or bottom <= top:

@@ -1,4 +1,4 @@
-"""A video's sound track as one stream of samples that starts with the first frame."""
+"""Decodes a video's audio track as one continuous stream of samples, aligned with the first frame."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +19,7 @@ def has_sound(path: Path, name: str) -> bool:
 
 
 def read_sound(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
-    """Mono float32, in pieces of up to a second or so. Nothing for a video without sound."""
+    """Yield mono float32 samples in chunks of up to about a second. Yield nothing if there is no audio."""
     frame_table = read_frame_table(path, name)
     container, _ = open_video(path, name)
     with container:
@@ -27,9 +27,11 @@ def read_sound(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
         if not tracks:
             return
         track = min(tracks, key=lambda track: not track.disposition & av.stream.Disposition.default)
-        position, form = 0, None
+        position, input_format = 0, None
         for frame in decodable_frames(container.demux(track)):
-            if form != (form := (frame.format.name, frame.layout.name, frame.rate)):  # it can change part-way
+            frame_format = (frame.format.name, frame.layout.name, frame.rate)
+            if frame_format != input_format:  # the format can change mid-stream
+                input_format = frame_format
                 resampler = av.AudioResampler("flt", "mono", rate)
             start = position if frame.time is None else round((frame.time - frame_table.start) * rate)
             if start > frame_table.duration * rate:
@@ -39,6 +41,6 @@ def read_sound(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
             while start > position + DRIFT_SECONDS * rate:
                 yield np.zeros(gap := min(start - position, rate), np.float32)
                 position += gap
-            for piece in resampler.resample(frame):
-                yield piece.to_ndarray()[0]
-                position += piece.samples
+            for chunk in resampler.resample(frame):
+                yield chunk.to_ndarray()[0]
+                position += chunk.samples

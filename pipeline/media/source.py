@@ -1,4 +1,4 @@
-"""What every kind of file looks like once it is open."""
+"""Defines the interface of an open photo or video, and the limits that apply to all media."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -25,10 +25,13 @@ class Frame:
 
 class MediaSource(Protocol):
     info: MediaInfo
-    times: np.ndarray  # of every frame, ascending from 0
+    times: np.ndarray  # every frame's time in seconds, ascending from 0
 
     def read(self, time: float, edge: int | None = None) -> Frame:
-        """The first frame at or after `time` that decodes, shrunk to `edge`. Quickest in ascending order."""
+        """Return the first decodable frame at or after `time`, with its longer side at most `edge`.
+
+        Reading is fastest in ascending order of time.
+        """
 
     def close(self) -> None: ...
 
@@ -39,15 +42,16 @@ class UnreadableError(FrametalkError):
         self._parts = name, cause
 
     def __reduce__(self) -> tuple[type, tuple[str, str]]:
-        return type(self), self._parts  # so that it can come back from a replica
+        return type(self), self._parts  # picklable, so that a Ray replica can return this error
 
 
 def on_screen(source: MediaSource, time: float) -> float:
-    """The time of the frame that a player shows at `time`."""
+    """Return the timestamp of the frame that a player shows at `time`."""
     return float(source.times[max(int(np.searchsorted(source.times, time, "right")) - 1, 0)])
 
 
 def fitted(width: float, height: float, edge: int | None) -> tuple[int, int]:
+    """Scale a size down, keeping its aspect ratio, so that its longer side is at most `edge`."""
     scale = min(edge / max(width, height), 1) if edge else 1
     return max(round(width * scale), 1), max(round(height * scale), 1)
 

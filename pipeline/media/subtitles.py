@@ -1,4 +1,4 @@
-"""Subtitles, from a file of their own or from a video's track. FFmpeg parses both."""
+"""Reads subtitles with FFmpeg, from a separate file or from a track embedded in a video."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ def read_subtitles(path: Path, name: str) -> list[Passage]:
     options = {"format_whitelist": "srt,webvtt,ass"}
     with av.open(path, options=options) as container:
         try:
-            b"".join(map(bytes, container.demux())).decode()  # FFmpeg has converted UTF-16 by now
+            b"".join(map(bytes, container.demux())).decode()  # FFmpeg has already converted any UTF-16
         except UnicodeDecodeError as error:
             cause = "its text is in an old encoding that cannot be told for sure; save it as UTF-8"
             raise UnreadableError(name, cause) from error
@@ -35,18 +35,18 @@ def read_subtitles(path: Path, name: str) -> list[Passage]:
 
 
 def embedded_subtitles(path: Path, name: str) -> list[Passage]:
-    """Of the first track that has text, the default one before the others. Empty where there is none."""
+    """Read the default text subtitle track, or else the first. Return an empty list if there is none."""
     container, _ = open_video(path, name)
     with container:
-        kinds = av.stream.Disposition
+        flags = av.stream.Disposition
         # A forced track has only the lines that are in another language.
         tracks = [
-            s for s in container.streams.subtitles if s.codec_context and not s.disposition & kinds.forced
+            s for s in container.streams.subtitles if s.codec_context and not s.disposition & flags.forced
         ]
         tracks = [track for track in tracks if track.codec_context.codec.text_sub]
         if not tracks:
             return []
-        track = min(tracks, key=lambda track: not track.disposition & kinds.default)
+        track = min(tracks, key=lambda track: not track.disposition & flags.default)
         return _passages(container, track, read_frame_table(path, name).start)
 
 
@@ -56,8 +56,10 @@ def _passages(container: Any, track: Any, origin: float) -> list[Passage]:
     for start, end, lines in _cues(container, track):
         # Automatic captions roll: each cue begins with the last line of the one before.
         is_rolling = lines[0] == last_line and start <= last_end + 0.1
-        if new := lines[1:] if is_rolling else lines:
-            passages.append(Passage(round(max(start - origin, 0), 2), round(end - origin, 2), " ".join(new)))
+        if new_lines := lines[1:] if is_rolling else lines:
+            passages.append(
+                Passage(round(max(start - origin, 0), 2), round(end - origin, 2), " ".join(new_lines))
+            )
         last_line, last_end = lines[-1], end
     return passages
 

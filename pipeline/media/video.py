@@ -1,4 +1,4 @@
-"""Video frames by time, through PyAV."""
+"""Decodes video frames by timestamp with PyAV."""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from pipeline.media.container import MIME_BY_FORMAT, open_video, read_frame_tabl
 from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
 from pipeline.runtime.cores import cores
 
-# By the signs of a, b, c, d in the display matrix, which takes (x, y) to (ax + cy, bx + dy).
+# Keyed by the signs of a, b, c, d in the display matrix, which takes (x, y) to (ax + cy, bx + dy).
 TRANSPOSES = {
     (-1, 0, 0, 1): Image.Transpose.FLIP_LEFT_RIGHT,
     (1, 0, 0, -1): Image.Transpose.FLIP_TOP_BOTTOM,
@@ -37,7 +37,7 @@ class VideoSource:
         self.times = self.frame_table.times
         self._key_times = self.times[self.frame_table.keyframes]
         self._can_seek = True
-        self._reformatter = VideoReformatter()  # setting one up takes longer than using it
+        self._reformatter = VideoReformatter()  # reused, because setting one up costs more than a conversion
         self._open()
         try:
             self.info = self._describe()
@@ -47,12 +47,12 @@ class VideoSource:
 
     def read(self, time: float, edge: int | None = None) -> Frame:
         if time < self._position or self._keyframe_before(time) > self._position:
-            self._jump(time)
+            self._seek(time)
         while self._position < time and self._decode_next():
             pass
         if self._frame is None:
             raise UnreadableError(self._name, "none of its frames can be decoded")
-        return Frame(self._position, self._displayed(self._frame, edge))
+        return Frame(self._position, self._to_display_image(self._frame, edge))
 
     def close(self) -> None:
         self._container.close()
@@ -64,9 +64,10 @@ class VideoSource:
         self._decode_next()
         width, height = self.read(self._position).image.size
         duration = self.frame_table.duration
-        notices = [f"{self._name} is cut short; only its first {duration:.1f} seconds could be read."]
+        notice = f"{self._name} is cut short; only its first {duration:.1f} seconds could be read."
+        notices = (notice,) if self.frame_table.is_truncated else ()
         mime = MIME_BY_FORMAT[self._container.format.name.split(",")[0]]
-        return MediaInfo("video", width, height, duration, mime, tuple(notices * self.frame_table.cut_short))
+        return MediaInfo("video", width, height, duration, mime, notices)
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self._path, self._name)
@@ -77,27 +78,30 @@ class VideoSource:
 
     def _restart_decoding(self) -> None:
         self._frames = decodable_frames(self._container.demux(self._stream))
-        self._frame: av.VideoFrame | None = None  # the last one decoded, at `_position`
+        self._frame: av.VideoFrame | None = None  # the last decoded frame, whose time is `_position`
         self._position = -math.inf
 
     def _decode_next(self) -> bool:
         frame = next(self._frames, None)
         if frame is None:
             return False
-        stamp = frame.dts if frame.pts is None else frame.pts
-        if stamp is not None:
+        timestamp = frame.dts if frame.pts is None else frame.pts
+        if timestamp is not None:
             self._frame = frame
-            self._position = float(np.round((stamp - self.frame_table.origin) * self._tick, TIME_DECIMALS))
+            self._position = float(
+                np.round((timestamp - self.frame_table.origin) * self._tick, TIME_DECIMALS)
+            )
         return True
 
-    def _jump(self, time: float) -> None:
-        """Get to `time` or before it, if need be by decoding from the start."""
+    def _seek(self, time: float) -> None:
+        """Move the decoder to `time` or earlier. If seeking fails, fall back to decoding from the start."""
         if self._can_seek:
-            # MPEG-TS seeks to any packet and then waits for the next keyframe, so aim before the last.
-            for aim in (time, self._keyframe_before(time) - 1):
+            # MPEG-TS seeks to any packet and then skips to the next keyframe, which can overshoot.
+            # The second attempt therefore seeks to before the preceding keyframe.
+            for target in (time, self._keyframe_before(time) - 1):
                 with suppress(av.FFmpegError, OverflowError):
                     self._container.seek(
-                        self.frame_table.origin + round(aim / self._tick), stream=self._stream
+                        self.frame_table.origin + round(target / self._tick), stream=self._stream
                     )
                     self._restart_decoding()
                     if self._decode_next() and self._position <= time:
@@ -116,7 +120,7 @@ class VideoSource:
         index = np.searchsorted(self._key_times, time, "right")
         return float(self._key_times[index - 1]) if index else -math.inf
 
-    def _displayed(self, frame: av.VideoFrame, edge: int | None) -> Image.Image:
+    def _to_display_image(self, frame: av.VideoFrame, edge: int | None) -> Image.Image:
         size = fitted(frame.width * float(self._stream.sample_aspect_ratio or 1), frame.height, edge)
         check_size(self._name, *size)
         is_hdr = frame.color_trc == hdr.PQ
@@ -132,7 +136,7 @@ class VideoSource:
 
 
 def decodable_frames(packets: Iterator[av.Packet]) -> Iterator[Any]:
-    """A damaged packet costs its own frame, and a damaged container the rest; neither costs the video."""
+    """Yield the frames that decode. Skip a damaged packet, and stop without an error at container damage."""
     with suppress(av.FFmpegError):
         for packet in packets:
             with suppress(av.FFmpegError):

@@ -1,1 +1,1 @@
-"""Comparing candidates: suites, runs, verdicts and what is handed over."""
+"""Compares models on a suite of questions: runs them, collects verdicts and exports the results."""

@@ -1,4 +1,4 @@
-"""One question to one candidate, as it stands or with its video taken away or reversed."""
+"""Asks one candidate one question, and turns the answer into a `Result`."""
 
 import threading
 import time
@@ -45,6 +45,7 @@ class CandidateRunner:
 def run_turn(
     turn: PlannedTurn, started: float, on_event: Callable[[Event], None] = lambda event: None
 ) -> Result:
+    """Stream the turn to its end. A `FrametalkError` is returned as a failed result, not raised."""
     try:
         with closing(turn.stream(started)) as events:
             for event in events:
@@ -52,7 +53,7 @@ def run_turn(
     except FrametalkError as error:
         return failure(error)
     plan, answerer = turn.plan, turn.answerer
-    saved = Turn(
+    recorded_turn = Turn(
         0,
         turn.request.question,
         plan.media,
@@ -62,20 +63,25 @@ def run_turn(
         turn.done,
         plan.evidence,
     )
-    return Result(saved, answerer.render(plan.messages), frames_of(plan.showing().in_context))
+    return Result(recorded_turn, answerer.render(plan.messages), frames_of(plan.showing().in_context))
 
 
 def failure(error: FrametalkError) -> Result:
+    """Return a failed result. The next run retries it, unless the cause is an unreadable file."""
     return Result(None, error=str(error), is_final=isinstance(error, UnreadableError))
 
 
 def frames_of(media: Sequence[Shown]) -> tuple[tuple[str, float], ...]:
-    pictures = (shown for shown in media if shown.upload.info.kind != "subtitles")
-    return tuple((shown.upload.sha256, time) for shown in pictures for time in shown.times or (0.0,))
+    """Return (file hash, time) for every frame shown. A photo counts as one frame at time 0."""
+    visual_media = (shown for shown in media if shown.upload.info.kind != "subtitles")
+    return tuple((shown.upload.sha256, time) for shown in visual_media for time in shown.times or (0.0,))
 
 
 def played_backwards(turn: PlannedTurn) -> PlannedTurn:
-    """The times that a family writes beside the frames still count up, or they would give it away."""
+    """Return the turn with each video's frames in reverse order, for the looking check.
+
+    The time labels in the prompt still count up. Otherwise they would reveal the reversal to the model.
+    """
 
     def backwards(message: Message) -> Message:
         media = (replace(s, times=s.times[::-1], indices=s.indices[::-1]) for s in message.media)

@@ -1,4 +1,4 @@
-"""A candidate is a model with its settings. The server's owner lists them in a TOML or YAML file."""
+"""Reads candidates from a TOML or YAML file. A candidate is a model together with its settings."""
 
 import tomllib
 from collections.abc import Sequence
@@ -27,13 +27,17 @@ class Candidate:
 
 
 def only_candidate(settings: Settings, answering: AnswerSettings) -> Candidate:
-    """Unless it is asked for another, a remote server answers with whichever model it has."""
+    """Return a candidate that is named after its model.
+
+    A remote server answers with whichever model it has unless one is requested, so in that case the candidate
+    is named after the server's URL.
+    """
     name = settings.base_url if settings.base_url and settings.model == DEFAULT_MODEL else settings.model
     return Candidate(name, settings, answering)
 
 
 def read_candidates(path: Path, settings: Settings, answering: AnswerSettings) -> list[Candidate]:
-    """What an entry leaves out is as in `settings` and `answering`."""
+    """Read a file of candidates. `settings` and `answering` supply whatever an entry leaves out."""
     if path.suffix.lower() not in (".toml", ".yaml", ".yml"):
         raise UnreadableError(path.name, "candidates are listed in a .toml or .yaml file")
     try:
@@ -51,8 +55,8 @@ def read_candidates(path: Path, settings: Settings, answering: AnswerSettings) -
     entries = document.get("candidates") if isinstance(document, dict) else None
     if not (isinstance(entries, list) and entries and all(isinstance(entry, dict) for entry in entries)):
         raise UnreadableError(path.name, "it needs a list called candidates, each with a name and a model")
-    if others := sorted(set(map(str, document)) - {"candidates"}):
-        raise UnreadableError(path.name, f"{others[0]} stands outside any candidate")
+    if unknown_keys := sorted(set(map(str, document)) - {"candidates"}):
+        raise UnreadableError(path.name, f"{unknown_keys[0]} stands outside any candidate")
     candidates = []
     for number, entry in enumerate(entries, 1):
         try:
@@ -69,31 +73,35 @@ def read_candidates(path: Path, settings: Settings, answering: AnswerSettings) -
 
 def check_names(candidates: Sequence[Candidate]) -> None:
     names = [candidate.name for candidate in candidates]
-    if twice := next((name for name in names if names.count(name) > 1), None):
-        raise FrametalkError(f"Two candidates are called {twice}; a file of candidates can name each.")
+    if duplicate := next((name for name in names if names.count(name) > 1), None):
+        raise FrametalkError(f"Two candidates are called {duplicate}; a file of candidates can name each.")
 
 
 def _candidate(
     entry: dict[Any, Any], folder: Path, settings: Settings, answering: AnswerSettings
 ) -> Candidate:
-    given = {str(key).replace("-", "_"): value for key, value in entry.items()}
-    name = str(given.pop("name", None) or given.get("model") or given.get("base_url") or settings.model)
+    overrides = {str(key).replace("-", "_"): value for key, value in entry.items()}
+    name = str(
+        overrides.pop("name", None) or overrides.get("model") or overrides.get("base_url") or settings.model
+    )
     if (
-        unknown := set(given)
+        unknown := set(overrides)
         - (set(Settings.model_fields) - PROCESS_SETTINGS)
         - set(AnswerSettings.model_fields)
     ):
         raise FrametalkError(f"{min(unknown)} is not a setting that a candidate can have.")
     for source in SOURCES:
-        if isinstance(given.get(source), str) and (folder / given[source]).exists():
-            given[source] = str((folder / given[source]).resolve())
-    if "model" in given:  # the server's own adapter is not for another model
-        given = dict.fromkeys(SOURCES) | given
-    if given.get("backend", "remote") != "remote":
-        given = {"base_url": None} | given
-    if "base_url" in given:  # nor its key for another server
-        given = {"remote_key": None} | given
-    of_answer = {key: given.pop(key) for key in AnswerSettings.model_fields if key in given}
+        if isinstance(overrides.get(source), str) and (folder / overrides[source]).exists():
+            overrides[source] = str((folder / overrides[source]).resolve())
+    if "model" in overrides:  # a different model must not inherit the default adapter, delta or template
+        overrides = dict.fromkeys(SOURCES) | overrides
+    if overrides.get("backend", "remote") != "remote":
+        overrides = {"base_url": None} | overrides
+    if "base_url" in overrides:  # a different server must not be sent the default API key
+        overrides = {"remote_key": None} | overrides
+    answer_overrides = {key: overrides.pop(key) for key in AnswerSettings.model_fields if key in overrides}
     return Candidate(
-        name, Settings(**settings.model_dump() | given), AnswerSettings(**answering.model_dump() | of_answer)
+        name,
+        Settings(**settings.model_dump() | overrides),
+        AnswerSettings(**answering.model_dump() | answer_overrides),
     )

@@ -1,4 +1,4 @@
-"""Findings as rows, and rows as JSONL or CSV."""
+"""Converts a review's results and verdicts to rows, and writes the rows as JSONL or CSV."""
 
 import csv
 import io
@@ -15,16 +15,26 @@ from pipeline.review.results import ReviewResults
 
 ExportRow = dict[str, Any]
 
-FIGURES = ("finish", "ttft_s", "tokens_per_s", "prompt_tokens", "cached_tokens", "frames_encoded", "notices")
+ANSWER_FIELDS = (
+    "finish",
+    "ttft_s",
+    "tokens_per_s",
+    "prompt_tokens",
+    "cached_tokens",
+    "frames_encoded",
+    "notices",
+)
 
 
 def result_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
     for case_id in review_results.cases:
-        yield from filter(None, (result_row(review_results, case_id, one) for one in review_results.names))
+        yield from filter(
+            None, (result_row(review_results, case_id, candidate_id) for candidate_id in review_results.names)
+        )
 
 
 def result_row(review_results: ReviewResults, case_id: int, candidate_id: int) -> ExportRow | None:
-    """None while it is missing."""
+    """Return the row for one candidate's answer to one case, or None if there is no result yet."""
     case = review_results.cases[case_id]
     result = (
         Result(None, error=case.error)
@@ -33,13 +43,13 @@ def result_row(review_results: ReviewResults, case_id: int, candidate_id: int) -
     )
     if result is None:
         return None
-    row = _about(case_id, case) | {"model": review_results.names[candidate_id], "answer": result.text}
+    row = _case_columns(case_id, case) | {"model": review_results.names[candidate_id], "answer": result.text}
     if case.expected is not None:
         row |= {"expected": case.expected, "correct": review_results.is_correct(case_id, candidate_id)}
     row |= {"error": result.error or None, "options": case.options, "tags": case.tags}
     for check in CHECKS:
-        if (other := review_results.results.get((case_id, candidate_id, check))) and other.turn:
-            row[f"answer_{check}"] = other.text
+        if (check_result := review_results.results.get((case_id, candidate_id, check))) and check_result.turn:
+            row[f"answer_{check}"] = check_result.text
             row[f"unchanged_{check}"] = check in unchanged(
                 review_results.normalized_answers, case_id, candidate_id
             )
@@ -49,14 +59,14 @@ def result_row(review_results: ReviewResults, case_id: int, candidate_id: int) -
         row |= {"settings": turn.settings, "prompt": result.prompt}
         row["frames"] = [{"sha256": sha256, "time": time} for sha256, time in result.frames]
         row |= {"tokens": turn.answer.tokens, "seconds": result.seconds}
-        row |= {name: getattr(turn.answer, name) for name in FIGURES}
+        row |= {name: getattr(turn.answer, name) for name in ANSWER_FIELDS}
     return row | {
-        f"suite_{name}" if name in RESERVED else name: value for name, value in case.columns.items()
+        f"suite_{name}" if name in RESERVED_COLUMNS else name: value for name, value in case.columns.items()
     }
 
 
-# The names that a suite's own columns cannot keep.
-RESERVED = {
+# A suite's extra column with one of these names is exported with the prefix "suite_".
+RESERVED_COLUMNS = {
     *(
         "case",
         "model",
@@ -68,25 +78,25 @@ RESERVED = {
         "backend",
         "backend_version",
     ),
-    *("device", "quantize", "seed", "settings", "prompt", "frames", "tokens", "seconds", *FIGURES),
+    *("device", "quantize", "seed", "settings", "prompt", "frames", "tokens", "seconds", *ANSWER_FIELDS),
     *(f"{prefix}_{check}" for prefix in ("answer", "unchanged") for check in CHECKS),
 }
 
 
 def verdict_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
     for (case_id, pair), verdicts in review_results.verdicts.items():
-        names = [review_results.names[one] for one in pair]
+        names = [review_results.names[candidate_id] for candidate_id in pair]
         for reviewer, verdict in verdicts.items():
             if not (verdict.choice or verdict.note or any(verdict.tags)):
                 continue
-            row = _about(case_id, review_results.cases[case_id]) | {"reviewer": reviewer}
-            words = {"first": "a", "second": "b", "bad": "both bad"} if len(pair) > 1 else {"first": "good"}
-            row["verdict"] = verdict.choice and words.get(verdict.choice, verdict.choice)
+            row = _case_columns(case_id, review_results.cases[case_id]) | {"reviewer": reviewer}
+            labels = {"first": "a", "second": "b", "bad": "both bad"} if len(pair) > 1 else {"first": "good"}
+            row["verdict"] = verdict.choice and labels.get(verdict.choice, verdict.choice)
             row["winner"] = dict(zip("ab", names, strict=False)).get(row["verdict"])
-            for letter, one, tags in zip("ab", pair, (*verdict.tags, (), ()), strict=False):
-                answer = review_results.results[case_id, one, "plain"].text
+            for letter, candidate_id, tags in zip("ab", pair, (*verdict.tags, (), ()), strict=False):
+                answer = review_results.results[case_id, candidate_id, "plain"].text
                 row |= {
-                    f"model_{letter}": review_results.names[one],
+                    f"model_{letter}": review_results.names[candidate_id],
                     f"answer_{letter}": answer,
                     f"tags_{letter}": tags,
                 }
@@ -95,16 +105,19 @@ def verdict_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
 
 
 def preference_rows(review_results: ReviewResults) -> Iterator[ExportRow]:
-    """TRL's conversational form. A follow-up is left out where the two conversations before it differ."""
+    """Yield chosen/rejected pairs in TRL's conversational preference format.
+
+    A follow-up question is skipped if the two candidates' conversations before it differ.
+    """
     for (case_id, pair), outcome in review_results.outcomes.items():
         if len(pair) < 2 or outcome not in ("first", "second"):
             continue
         order = pair if outcome == "first" else pair[::-1]
         (*prompt, chosen), (*other_prompt, rejected) = (
-            _conversation(review_results, case_id, one) for one in order
+            _conversation(review_results, case_id, candidate_id) for candidate_id in order
         )
         if prompt == other_prompt and chosen != rejected:
-            file = _about(case_id, review_results.cases[case_id])["file"]
+            file = _case_columns(case_id, review_results.cases[case_id])["file"]
             yield {"prompt": prompt, "chosen": [chosen], "rejected": [rejected], "file": file}
 
 
@@ -119,7 +132,7 @@ def _conversation(review_results: ReviewResults, case_id: int, candidate_id: int
     return messages
 
 
-def _about(case_id: int, case: Case) -> ExportRow:
+def _case_columns(case_id: int, case: Case) -> ExportRow:
     return {
         "case": case_id,
         "file": case.files[0] if len(case.files) == 1 else case.files,
@@ -128,12 +141,12 @@ def _about(case_id: int, case: Case) -> ExportRow:
 
 
 def as_jsonl(rows: Iterable[ExportRow]) -> str:
-    # In ASCII: Python's own `splitlines` would break a line at U+2028.
+    # Non-ASCII characters stay escaped, because a reader that uses `splitlines` would split at U+2028.
     return "".join(json.dumps(row) + "\n" for row in rows)
 
 
 def as_csv(rows: Iterable[ExportRow]) -> str:
-    """With the byte order mark that Excel needs."""
+    """Return the rows as CSV, starting with the byte order mark that Excel needs to detect UTF-8."""
     rows = list(rows)
     columns = list(dict.fromkeys(name for row in rows for name in row))
     writer = csv.writer(text := io.StringIO())
@@ -143,6 +156,7 @@ def as_csv(rows: Iterable[ExportRow]) -> str:
 
 
 def _cell(value: object) -> object:
+    """Format a CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     if isinstance(value, list | tuple | dict):
         return json.dumps(value, ensure_ascii=False) if value else ""
     is_formula = isinstance(value, str) and (

@@ -1,4 +1,4 @@
-"""What a person keeps from ordinary chats: thumbs and notes on answers, and turns for a suite."""
+"""Saves feedback from ordinary chats: ratings and notes on answers, and questions collected for a suite."""
 
 import json
 import re
@@ -23,13 +23,13 @@ from pipeline.strings import well_formed
 from pipeline.turn import clean_question
 
 TITLE = "Rated chat answers"
-UNSAFE = re.compile(r"[^\w.-]+|^\.")  # in a file's name
+UNSAFE_CHARACTERS = re.compile(r"[^\w.-]+|^\.")  # what is replaced in a file name
 
 
 class ChatFeedback:
-    """It keeps copies, so that Retry, Edit and deleting the chat lose no verdict.
+    """Stores copies of the turns, so that a verdict survives Retry, Edit and deleting the chat.
 
-    `turns` are a chat's, up to the one that is meant.
+    A `turns` argument holds the chat's turns, up to and including the one to rate or collect.
     """
 
     def __init__(self, services: Services, owner: Owner) -> None:
@@ -38,7 +38,7 @@ class ChatFeedback:
         self._owner = owner
 
     def ratings(self) -> dict[int, Verdict]:
-        """By turn id."""
+        """Return the owner's verdicts, keyed by turn id."""
         review = self._reviews.find(personal_id(self._owner, "chat"))
         if review is None:
             return {}
@@ -46,7 +46,7 @@ class ChatFeedback:
         return {turn_ids[key[0]]: verdict for key, verdict in review.verdicts().items() if key[0] in turn_ids}
 
     def rate(self, turns: Sequence[Turn], verdict: Verdict) -> None:
-        """An empty verdict takes the copy away again."""
+        """Save a verdict on the last turn. An empty verdict deletes the stored copy of that turn."""
         turn = turns[-1]
         if turn.answer is None:
             raise FrametalkError("There is no answer to rate.")
@@ -54,10 +54,12 @@ class ChatFeedback:
         candidate_id = review.add_candidate(turn.model.name, asdict(turn.model))
         case_id = review.case_ids().get(str(turn.id))
         if case_id is None:
-            media = [shown for each in turns for shown in each.media]
+            media = [shown for chat_turn in turns for shown in chat_turn.media]
             case = Case(tuple(shown.upload.name for shown in media), turn.question)
-            case_id = review.add_case(str(turn.id), case, self._shared([s.upload for s in media], review))
-            media += [Shown(found.upload, found.times) for found in turn.evidence if found.times]
+            case_id = review.add_case(
+                str(turn.id), case, self._share_uploads([s.upload for s in media], review)
+            )
+            media += [Shown(evidence.upload, evidence.times) for evidence in turn.evidence if evidence.times]
             result = Result(turn, frames=frames_of(media))
             review.add_result(case_id, candidate_id, "plain", result, normalize_text(turn.answer.answer))
         if verdict.choice or verdict.note.strip() or any(verdict.tags):
@@ -69,21 +71,22 @@ class ChatFeedback:
             self._uploads.discard(review.file_owner, uploads)
 
     def collect(self, turns: Sequence[Turn], suite: str, question: str, expected: str) -> None:
-        """Add the question to a suite, with the files that were sent last."""
+        """Add the question to a suite, together with the most recently sent files."""
         suite, question = " ".join(well_formed(suite).split()), clean_question(question, ())
         if not suite:
             raise FrametalkError("Give the suite a name.")
         review = self._reviews.open(self._owner, "suite", suite, personal_id(self._owner, "suite", suite))
         uploads = next((turn.uploads for turn in reversed(turns) if turn.uploads), [])
-        names = (f"{upload.sha256[:8]}/{UNSAFE.sub('_', upload.name)}" for upload in uploads)
+        names = (f"{upload.sha256[:8]}/{UNSAFE_CHARACTERS.sub('_', upload.name)}" for upload in uploads)
         case = Case(tuple(names), question, expected=well_formed(expected).strip() or None)
-        review.add_case(json.dumps([case.files, question]), case, self._shared(uploads, review))
+        review.add_case(json.dumps([case.files, question]), case, self._share_uploads(uploads, review))
 
-    def _shared(self, uploads: Sequence[Upload], review: Review) -> list[Upload]:
+    def _share_uploads(self, uploads: Sequence[Upload], review: Review) -> list[Upload]:
         return [self._uploads.share(upload, review.file_owner) for upload in uploads]
 
 
 def files_of(suite: Review) -> dict[str, Upload]:
+    """Return a suite's uploads, keyed by the file names that its cases use."""
     uploads = suite.uploads()
     return {
         name: upload
@@ -93,7 +96,7 @@ def files_of(suite: Review) -> dict[str, Upload]:
 
 
 def write_suite(uploads: UploadStore, suite: Review, target: IO[bytes]) -> None:
-    """A zip file. Unpacked, it is a suite for `frametalk review run`."""
+    """Write the suite and its files as a zip archive. Once unpacked, `frametalk review run` can run it."""
     lines = [
         {"file": case.files[0] if len(case.files) == 1 else case.files, "question": case.question}
         | ({"answer": case.expected} if case.expected else {})

@@ -1,4 +1,7 @@
-"""A review in a folder of its own, as `frametalk review` keeps it. The folder is a home with one review."""
+"""Runs a review in an output folder, as `frametalk review` does.
+
+The folder is an ordinary Frametalk home directory that holds a single review.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -37,17 +40,24 @@ def run_in_folder(
     on_progress: ProgressCallback,
     on_start: Callable[[Run], None],
 ) -> ReviewResults:
-    """The folder is `settings.home`. A candidate that cannot run is raised last, once the rest is written."""
+    """Run the suite and write the exports to `settings.home`.
+
+    If a candidate cannot run, its error is raised at the end, after the other results have been written.
+    """
     folder = settings.home
     check_names(candidates)
-    cases, base = read_suite(suite, questions, ignored=folder)
-    if not (folder / DATABASE).exists() and (taken := [n for n in report.EXPORTS if (folder / n).exists()]):
-        raise FrametalkError(f"{folder} has a {taken[0]} that is not from a review; choose another --out.")
-    with closing(Services(settings, cluster=cluster)) as services, _alone_in(folder):
+    cases, suite_folder = read_suite(suite, questions, ignored=folder)
+    if not (folder / DATABASE).exists() and (
+        conflicts := [n for n in report.EXPORTS if (folder / n).exists()]
+    ):
+        raise FrametalkError(
+            f"{folder} has a {conflicts[0]} that is not from a review; choose another --out."
+        )
+    with closing(Services(settings, cluster=cluster)) as services, _run_lock(folder):
         review_service = ReviewService(services, candidates)
-        known = "".join(review.id for review in review_service.reviews.owned(LOCAL_OWNER)[:1])
-        review = review_service.reviews.open(LOCAL_OWNER, "run", suite.name, known, checks_looking)
-        attach = intake.from_disk(services.uploads, review, base, settings.fps)
+        existing_id = "".join(review.id for review in review_service.reviews.owned(LOCAL_OWNER)[:1])
+        review = review_service.reviews.open(LOCAL_OWNER, "run", suite.name, existing_id, checks_looking)
+        attach = intake.from_disk(services.uploads, review, suite_folder, settings.fps)
         intake.import_cases(review, cases, attach, on_progress)
         on_start(run := Run(review, candidates, batch))
 
@@ -86,7 +96,7 @@ def write_exports(services: Services, review: Review, names: Sequence[str] = rep
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _run_lock(folder: Path) -> Iterator[None]:
     try:
         with FileLock(folder / "run.lock", timeout=0):
             yield

@@ -1,4 +1,4 @@
-"""Two candidates answering side by side, over several turns. Each turn is a case of its owner's review."""
+"""Streams two candidates' answers side by side. Each turn is stored as a case in its owner's live review."""
 
 import logging
 import secrets
@@ -29,14 +29,14 @@ TITLE = "Live comparisons"
 
 
 @dataclass
-class Stream:
-    """One turn that is being answered."""
+class LiveTurn:
+    """The state of a turn while both candidates are answering it."""
 
     case_id: int = 0
-    texts: dict[int, str] = field(default_factory=dict)  # by candidate
+    texts: dict[int, str] = field(default_factory=dict)  # the answers so far, by candidate id
     threads: list[threading.Thread] = field(default_factory=list)
     stop: threading.Event = field(default_factory=threading.Event)
-    stage: str = "Starting"  # of whichever side reported last, so that it gives neither away
+    stage: str = "Starting"  # shared by both sides, so that progress does not identify either candidate
 
     @property
     def is_running(self) -> bool:
@@ -48,11 +48,11 @@ class LiveComparisons:
         self._review_service = review_service
         self._reviews = review_service.reviews
         self._uploads = uploads
-        self._streams: dict[Owner, Stream] = {}  # each owner's latest
-        self._starting = threading.Lock()
+        self._live_turns: dict[Owner, LiveTurn] = {}  # each owner's latest turn
+        self._start_lock = threading.Lock()
 
     def start(self, owner: Owner, names: Sequence[str], is_blind: bool, upload_id: str, question: str) -> int:
-        """Gives the turn's id."""
+        """Start a comparison, and return the id of its first turn."""
         candidates = self._review_service.named(names)
         if len(candidates) != 2:
             raise FrametalkError("Choose two candidates.")
@@ -60,7 +60,7 @@ class LiveComparisons:
         review = self._reviews.open(owner, "live", TITLE, personal_id(owner, "live"))
         if is_blind and secrets.randbits(1):
             candidates.reverse()
-        case = Case((upload.name,), question, sides=_entered(review, candidates))
+        case = Case((upload.name,), question, sides=_register_candidates(review, candidates))
         shared = self._uploads.share(upload, review.file_owner)
         turn_id = self._ask(review, case, [shared], candidates, is_visible=not is_blind)
         self._uploads.discard(owner, [upload])
@@ -70,73 +70,77 @@ class LiveComparisons:
         review = self._review(owner)
         last, _ = review.case(turn_id)
         case = replace(last, question=clean_question(question, ()), earlier=(*last.earlier, turn_id))
-        names = {
+        candidates_by_id = {
             review.add_candidate(c.name, c.record()): c for c in self._review_service.candidates.values()
         }
-        if not set(case.sides) <= set(names):
+        if not set(case.sides) <= set(candidates_by_id):
             raise FrametalkError("A candidate has changed since this comparison began; start a new one.")
-        candidates = [names[side] for side in case.sides]
-        if is_visible := review.case(case.earlier[0])[1]:  # any vote brings the first turn into sight
+        candidates = [candidates_by_id[side] for side in case.sides]
+        if is_visible := review.case(case.earlier[0])[1]:  # a vote on any turn makes the first visible
             review.show_cases(case.earlier)
         return self._ask(review, case, review.uploads(turn_id)[turn_id], candidates, is_visible)
 
     def stage(self, owner: Owner) -> str | None:
-        """None when nothing is being answered."""
-        stream = self._streams.get(owner)
-        return stream.stage if stream and stream.is_running else None
+        """Return the progress stage of the owner's running turn, or None if no turn is running."""
+        live_turn = self._live_turns.get(owner)
+        return live_turn.stage if live_turn and live_turn.is_running else None
 
     def turns(self, owner: Owner, turn_id: int) -> list[CaseView]:
-        """Up to that one. A sheet has no id for as long as there is nothing to vote on."""
+        """Return the turns up to and including `turn_id`. A view's id is empty unless it can be voted on."""
         review = self._review(owner)
         judge = Judge(review, SOLE_REVIEWER)
         return [
-            judge.sheet(ids[0]) if (ids := judge.sheet_ids(case_id)) else self._unfinished(review, case_id)
+            judge.sheet(ids[0])
+            if (ids := judge.view_ids(case_id))
+            else self._unfinished_view(review, case_id)
             for case_id in (*review.case(turn_id)[0].earlier, turn_id)
         ]
 
     def stop(self, owner: Owner) -> None:
-        if stream := self._streams.get(owner):
-            stream.stop.set()
-            for thread in stream.threads:
+        if live_turn := self._live_turns.get(owner):
+            live_turn.stop.set()
+            for thread in live_turn.threads:
                 thread.join(5)
 
     def close(self) -> None:
-        for owner in list(self._streams):
+        for owner in list(self._live_turns):
             self.stop(owner)
 
     def _review(self, owner: Owner) -> Review:
         return self._reviews.get(personal_id(owner, "live"))
 
-    def _unfinished(self, review: Review, case_id: int) -> CaseView:
-        stream = self._streams.get(review.owner, Stream())
-        texts = stream.texts if stream.case_id == case_id and stream.is_running else None
+    def _unfinished_view(self, review: Review, case_id: int) -> CaseView:
+        live_turn = self._live_turns.get(review.owner, LiveTurn())
+        texts = live_turn.texts if live_turn.case_id == case_id and live_turn.is_running else None
         (case, is_visible), results, names = (
             review.case(case_id),
             review.results(case_id),
             review.candidates(),
         )
         sides = []
-        for one in case.sides:
-            result = results.get((case_id, one, "plain"), Result(None, error="This answer was interrupted."))
+        for candidate_id in case.sides:
+            result = results.get(
+                (case_id, candidate_id, "plain"), Result(None, error="This answer was interrupted.")
+            )
             if texts is not None:
-                sides.append(Side(texts[one], name=names[one] if is_visible else None))
-            else:  # with no vote to come, there is nothing left to hide
-                sides.append(Side(result.text or "", result.frames, name=names[one], result=result))
+                sides.append(Side(texts[candidate_id], name=names[candidate_id] if is_visible else None))
+            else:  # this turn cannot be voted on, so the names need not be hidden
+                sides.append(Side(result.text or "", result.frames, name=names[candidate_id], result=result))
         return CaseView("", case, review.uploads(case_id)[case_id], sides)
 
     def _ask(
         self, review: Review, case: Case, uploads: list[Upload], candidates: list[Candidate], is_visible: bool
     ) -> int:
-        with self._starting:
+        with self._start_lock:
             if self.stage(review.owner):
                 raise FrametalkError("Your last question is still being answered.")
             case_id = review.add_case(secrets.token_hex(8), case, uploads, is_visible)
-            stream = Stream(case_id, dict.fromkeys(case.sides, ""))
+            live_turn = LiveTurn(case_id, dict.fromkeys(case.sides, ""))
             for side, candidate in zip(case.sides, candidates, strict=True):
-                arguments = review, case, uploads, side, candidate, stream
-                stream.threads.append(threading.Thread(target=self._answer, args=arguments, daemon=True))
-                stream.threads[-1].start()
-            self._streams[review.owner] = stream
+                arguments = review, case, uploads, side, candidate, live_turn
+                live_turn.threads.append(threading.Thread(target=self._answer, args=arguments, daemon=True))
+                live_turn.threads[-1].start()
+            self._live_turns[review.owner] = live_turn
         return case_id
 
     def _answer(
@@ -146,19 +150,19 @@ class LiveComparisons:
         uploads: list[Upload],
         side: int,
         candidate: Candidate,
-        stream: Stream,
+        live_turn: LiveTurn,
     ) -> None:
         def on_event(event: Event) -> None:
             if isinstance(event, Progress):
-                stream.stage = event.stage
+                live_turn.stage = event.stage
             elif isinstance(event, Text):
-                stream.stage = "Answering"
-                stream.texts[side] += event.text
+                live_turn.stage = "Answering"
+                live_turn.texts[side] += event.text
 
-        before = (review.results(case_id).get((case_id, side, "plain")) for case_id in case.earlier)
-        earlier = [result.turn for result in before if result and result.turn]
+        earlier_results = (review.results(case_id).get((case_id, side, "plain")) for case_id in case.earlier)
+        earlier = [result.turn for result in earlier_results if result and result.turn]
         try:
-            with self._review_service.using(candidate, stream.stop, on_event) as runner:
+            with self._review_service.using(candidate, live_turn.stop, on_event) as runner:
                 started = time.perf_counter()
                 turn = runner.plan(
                     case.question, () if earlier else uploads, on_event, earlier, [SourceName.SPEECH]
@@ -169,9 +173,9 @@ class LiveComparisons:
         except Exception as error:
             log.exception("A live answer failed")
             result = Result(None, error=f"It could not answer: {error_summary(error)}.")
-        words = None if result.text is None else normalize_text(result.text)
-        review.add_result(stream.case_id, side, "plain", result, words)
+        normalized = None if result.text is None else normalize_text(result.text)
+        review.add_result(live_turn.case_id, side, "plain", result, normalized)
 
 
-def _entered(review: Review, candidates: Sequence[Candidate]) -> tuple[int, ...]:
+def _register_candidates(review: Review, candidates: Sequence[Candidate]) -> tuple[int, ...]:
     return tuple(review.add_candidate(candidate.name, candidate.record()) for candidate in candidates)

@@ -1,4 +1,4 @@
-"""A share of trials, with its exact binomial interval (Clopper and Pearson)."""
+"""Computes a success rate with its exact (Clopper-Pearson) binomial confidence interval."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,12 +21,12 @@ class Rate:
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        from scipy.stats import binomtest  # it takes a second to import, which start-up should not pay
+        from scipy.stats import binomtest  # imported lazily, because it would add a second to start-up
 
         low, high = binomtest(self.hits, self.trials).proportion_ci(CONFIDENCE, method="exact")
         return float(low), float(high)
 
     @property
     def is_decided(self) -> bool:
-        """The same as a two-sided sign test at 5%: the interval leaves out an even split."""
+        """Whether the interval excludes 50%. This is equivalent to a two-sided sign test at the 5% level."""
         return not self.interval[0] <= 0.5 <= self.interval[1]

@@ -1,4 +1,4 @@
-"""What a review holds, as plain data. Most of it is stored as JSON, so a new field needs a default."""
+"""Defines a review's records as plain data. Most are stored as JSON, so a new field needs a default."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,38 +7,43 @@ from pipeline.events import Turn
 
 # run: a suite and its answers. live: the Compare page's turns. chat: rated turns. suite: collected turns.
 ReviewKind = Literal["run", "live", "chat", "suite"]
+# How a question is asked. The last two make up the looking check, which tests whether the model uses the
+# video: the question is asked again without it, and with its frames reversed.
 Variant = Literal["plain", "without_video", "reversed"]
-Choice = Literal["first", "second", "tie", "bad"]  # of an answer that stands alone, "first" means good
+Choice = Literal["first", "second", "tie", "bad"]  # for an answer that is judged alone, "first" means good
 Pair = tuple[int, ...]  # one or two candidates' ids, ascending
 
-SOLE_REVIEWER = "owner"  # the reviewer of what one person keeps for themselves
+SOLE_REVIEWER = "owner"  # the reviewer's name in every kind of review except "run"
 MAX_NOTE_CHARACTERS = 10_000
 
 
 @dataclass(frozen=True)
 class Case:
+    """One question about a set of files, which every candidate is asked."""
+
     files: tuple[str, ...]  # as the suite names them
     question: str
     options: tuple[str, ...] = ()
-    expected: str | None = None  # a letter, where there are options
+    expected: str | None = None  # the correct answer; a letter if there are options
     tags: tuple[str, ...] = ()
-    columns: dict[str, Any] = field(default_factory=dict)  # the suite's others
+    columns: dict[str, Any] = field(default_factory=dict)  # the suite's extra columns
     error: str = ""  # why its files cannot be read
     # In a live comparison:
-    earlier: tuple[int, ...] = ()  # the cases that it follows
-    sides: tuple[int, ...] = ()  # the candidates, from left to right
+    earlier: tuple[int, ...] = ()  # the ids of the conversation's earlier cases
+    sides: tuple[int, ...] = ()  # the candidates' ids, from left to right
 
 
 @dataclass(frozen=True)
 class Result:
-    """One answer, with all that it takes to repeat it."""
+    """One candidate's answer to one case, with everything that is needed to reproduce it."""
 
-    turn: Turn | None  # None where it failed
+    turn: Turn | None  # None if answering failed
     prompt: str = ""
-    frames: tuple[tuple[str, float], ...] = ()  # in the order shown: the file's hash and the time
+    frames: tuple[tuple[str, float], ...] = ()  # (file hash, time), in the order shown
     error: str = ""
-    is_final: bool = True  # otherwise the next run tries it again
-    seconds: float | None = None  # its share of a run: the time since it began or the answer before ended
+    is_final: bool = True  # if False, the next run retries this answer
+    # Its share of the run time: from its own start or the end of the previous answer, whichever is later.
+    seconds: float | None = None
 
     @property
     def text(self) -> str | None:
@@ -47,8 +52,10 @@ class Result:
 
 @dataclass(frozen=True)
 class Verdict:
+    """One reviewer's judgement of a pair of answers, or of a single answer."""
+
     choice: Choice | None = None
-    tags: tuple[tuple[str, ...], ...] = ()  # for each of the pair
+    tags: tuple[tuple[str, ...], ...] = ()  # failure tags for each candidate in the pair
     note: str = ""
     is_blind: bool = True
     time: float = 0.0

@@ -1,4 +1,4 @@
-"""Findings as one HTML file that needs nothing else."""
+"""Renders a review's results as one self-contained HTML file."""
 
 import base64
 import io
@@ -20,8 +20,8 @@ from pipeline.store.pictures import THUMBNAIL_EDGE, PictureStore
 
 REPORT = "report.html"
 EXPORTS = (REPORT, *exports.TABLES)
-CELL = (128, 96)  # a frame's place in a strip
-ROW_FRAMES = 8
+CELL_SIZE = (128, 96)  # width and height of one frame in a strip, in pixels
+FRAMES_PER_ROW = 8
 
 TEMPLATES = Environment(
     loader=FileSystemLoader(ASSETS), autoescape=True, trim_blocks=True, lstrip_blocks=True
@@ -30,9 +30,11 @@ TEMPLATES = Environment(
 
 @dataclass(frozen=True)
 class Strip:
+    """A grid of thumbnails that shows which frames a model was given."""
+
     url: str
     times: Sequence[float]
-    names: list[str]  # of the candidates that saw it
+    names: list[str]  # the candidates that were shown these frames
 
 
 def export(name: str, review_results: ReviewResults, pictures: PictureStore) -> str:
@@ -40,7 +42,7 @@ def export(name: str, review_results: ReviewResults, pictures: PictureStore) -> 
 
 
 def _report(review_results: ReviewResults, pictures: PictureStore) -> str:
-    """The cases are grouped by file, so that a strip of frames is there once for all its questions."""
+    """Render the report. Cases are grouped by file, so that its questions share each strip of frames."""
     uploads, groups = review_results.review.uploads(), defaultdict(list)
     for case_id, case in review_results.cases.items():
         groups[case.files, tuple(upload.sha256 for upload in uploads.get(case_id, ()))].append(case_id)
@@ -56,7 +58,10 @@ def _report(review_results: ReviewResults, pictures: PictureStore) -> str:
                 list(
                     filter(
                         None,
-                        (exports.result_row(review_results, case_id, one) for one in review_results.names),
+                        (
+                            exports.result_row(review_results, case_id, candidate_id)
+                            for candidate_id in review_results.names
+                        ),
                     )
                 ),
                 verdicts[case_id],
@@ -74,33 +79,34 @@ def _report(review_results: ReviewResults, pictures: PictureStore) -> str:
 def _strips(
     review_results: ReviewResults, case_ids: list[int], uploads: list[Upload], pictures: PictureStore
 ) -> list[Strip]:
-    seen: dict[tuple[tuple[str, float], ...], dict[str, None]] = defaultdict(dict)
+    names_by_frames: dict[tuple[tuple[str, float], ...], dict[str, None]] = defaultdict(dict)
     for case_id in case_ids:
-        for one, name in review_results.names.items():
-            if frames := review_results.results.get((case_id, one, "plain"), Result(None)).frames:
-                seen[frames][name] = None
+        for candidate_id, name in review_results.names.items():
+            if frames := review_results.results.get((case_id, candidate_id, "plain"), Result(None)).frames:
+                names_by_frames[frames][name] = None
     by_hash = {upload.sha256: upload for upload in uploads}
     return [
         Strip(
-            _drawn([(by_hash[sha256], time) for sha256, time in frames], pictures),
+            _render_strip([(by_hash[sha256], time) for sha256, time in frames], pictures),
             [f[1] for f in frames],
             [*names],
         )
-        for frames, names in seen.items()
+        for frames, names in names_by_frames.items()
     ]
 
 
-def _drawn(frames: list[tuple[Upload, float]], pictures: PictureStore) -> str:
-    (width, height), rows = CELL, math.ceil(len(frames) / ROW_FRAMES)
+def _render_strip(frames: list[tuple[Upload, float]], pictures: PictureStore) -> str:
+    """Return the frames as one JPEG grid, in a data URL."""
+    (width, height), rows = CELL_SIZE, math.ceil(len(frames) / FRAMES_PER_ROW)
     if len(frames) == 1:
         width, height = 2 * width, 2 * height
-    strip = Image.new("RGB", (width * min(len(frames), ROW_FRAMES), height * rows), "#18181b")
+    strip = Image.new("RGB", (width * min(len(frames), FRAMES_PER_ROW), height * rows), "#18181b")
     for index, (upload, time) in enumerate(frames):
         try:
             image = Image.open(io.BytesIO(pictures.jpeg(upload, time, THUMBNAIL_EDGE)))
         except FrametalkError:
-            continue  # a dark cell, rather than no report
-        row, column = divmod(index, ROW_FRAMES)
+            continue  # leave the cell dark rather than fail the whole report
+        row, column = divmod(index, FRAMES_PER_ROW)
         strip.paste(
             ImageOps.pad(image, (width - 2, height - 2), color="#18181b"),
             (column * width + 1, row * height + 1),

@@ -1,4 +1,4 @@
-"""All of a review, read once, and what it adds up to."""
+"""Loads a whole review once, and computes its statistics."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -14,21 +14,21 @@ from pipeline.review.rates import Rate
 from pipeline.review.records import Choice, Pair, Variant, Verdict
 from pipeline.review.review import Review
 
-NARROW = 0.1  # an interval within this of an even split shows that there is little to choose
+EQUIVALENCE_MARGIN = 0.1  # a confidence interval this close to 50% means "no clear difference"
 
 
 @dataclass(frozen=True)
 class Matchup:
-    """Two candidates, counted in cases: by the reviewers' votes, and by the suite's right answers."""
+    """A head-to-head comparison of two candidates, by reviewers' votes and by accuracy, counted in cases."""
 
     names: tuple[str, str]
     outcomes: Counter[Choice]
-    only_right: tuple[int, int]
+    only_right: tuple[int, int]  # for each candidate, the cases that it alone answered correctly
     sighted: int  # votes that were cast after a reveal
 
     @cached_property
     def wins(self) -> Rate | None:
-        """The first one's, of the cases that either won."""
+        """The first candidate's win rate, over the cases that one of the two won."""
         return _rate(self.outcomes["first"], self.outcomes["first"] + self.outcomes["second"])
 
     @property
@@ -42,22 +42,23 @@ class Matchup:
 
     def _conclusion(self, rate: Rate | None, better: str, unknown: str) -> str:
         if rate and rate.is_decided:
-            return f"{self.names[rate.share < 0.5]} {better}."
-        is_narrow = rate and all(abs(end - 0.5) < NARROW for end in rate.interval)
+            winner = self.names[1] if rate.share < 0.5 else self.names[0]
+            return f"{winner} {better}."
+        is_narrow = rate and all(abs(end - 0.5) < EQUIVALENCE_MARGIN for end in rate.interval)
         return "There is no clear difference." if is_narrow else unknown
 
 
 @dataclass(frozen=True)
 class CandidateSummary:
     name: str
-    sample: Turn | None  # for its model and settings
+    sample: Turn | None  # one of its turns, from which to read the model and the settings
     answers: int
     failures: int
     accuracy: Rate | None
     accuracy_by_tag: dict[str, Rate]
-    approval: Rate | None  # of its answers that were judged alone
+    approval: Rate | None  # the share rated good, among its answers that were judged alone
     unchanged: dict[Variant, Rate]
-    failure_tags: Counter[str]  # in cases
+    failure_tags: Counter[str]  # the number of cases with each tag
     seconds: float | None
     ttft_s: float | None
     tokens_per_s: float | None
@@ -69,22 +70,23 @@ class ReviewResults:
         self.names = review.candidates()
         self.cases = review.cases() if case_id is None else {case_id: review.case(case_id)[0]}
         self.normalized_answers, self.results = review.normalized_answers(case_id), review.results(case_id)
-        self.verdicts: dict[tuple[int, Pair], dict[str, Verdict]] = defaultdict(dict)  # then by reviewer
-        for (judged, pair, reviewer), verdict in review.verdicts(case_id).items():
-            if judged in self.cases and set(pair) <= set(self.names):
-                self.verdicts[judged, pair][reviewer] = verdict
+        # Keyed by (case id, pair), and then by reviewer.
+        self.verdicts: dict[tuple[int, Pair], dict[str, Verdict]] = defaultdict(dict)
+        for (judged_case_id, pair, reviewer), verdict in review.verdicts(case_id).items():
+            if judged_case_id in self.cases and set(pair) <= set(self.names):
+                self.verdicts[judged_case_id, pair][reviewer] = verdict
 
     def is_correct(self, case_id: int, candidate_id: int) -> bool | None:
         return is_correct(self.cases[case_id], self.normalized_answers.get((case_id, candidate_id, "plain")))
 
     @cached_property
     def outcomes(self) -> dict[tuple[int, Pair], Choice]:
-        """One a case, by majority: three reviewers of one case are not three trials."""
+        """The majority vote for each case and pair. Three reviewers of one case are one trial, not three."""
         outcomes: dict[tuple[int, Pair], Choice] = {}
         for (case_id, pair), verdicts in self.verdicts.items():
             votes = Counter(verdict.choice for verdict in verdicts.values() if verdict.choice)
             match votes.most_common(2):
-                case [(_, most), (_, next_most)] if most == next_most:
+                case [(_, top_count), (_, second_count)] if top_count == second_count:
                     outcomes[case_id, pair] = "tie"
                 case [(choice, _), *_]:
                     outcomes[case_id, pair] = choice
@@ -100,15 +102,22 @@ class ReviewResults:
 
     def summaries(self) -> list[CandidateSummary]:
         summaries = map(self._summary, self.names)
-        return [one for one in summaries if one.answers or one.failures or self.review.kind == "run"]
+        return [
+            summary
+            for summary in summaries
+            if summary.answers or summary.failures or self.review.kind == "run"
+        ]
 
     def _both_answered(self, case_id: int, pair: Pair) -> bool:
-        return all((case_id, one, "plain") in self.normalized_answers for one in pair)
+        return all((case_id, candidate_id, "plain") in self.normalized_answers for candidate_id in pair)
 
     def _matchup(self, first: int, second: int) -> Matchup:
         grades = Counter((self.is_correct(case, first), self.is_correct(case, second)) for case in self.cases)
         verdicts = [
-            v for key, own in self.verdicts.items() if key[1] == (first, second) for v in own.values()
+            v
+            for key, by_reviewer in self.verdicts.items()
+            if key[1] == (first, second)
+            for v in by_reviewer.values()
         ]
         return Matchup(
             (self.names[first], self.names[second]),
@@ -117,21 +126,25 @@ class ReviewResults:
             sighted=sum(bool(verdict.choice) and not verdict.is_blind for verdict in verdicts),
         )
 
-    def _summary(self, one: int) -> CandidateSummary:
-        results = [result for case in self.cases if (result := self.results.get((case, one, "plain")))]
+    def _summary(self, candidate_id: int) -> CandidateSummary:
+        results = [
+            result for case in self.cases if (result := self.results.get((case, candidate_id, "plain")))
+        ]
         turns = [result.turn for result in results if result.turn]
-        dones = [turn.answer for turn in turns if turn.answer]
+        answers = [turn.answer for turn in turns if turn.answer]
         seconds = [result.seconds for result in results if result.turn and result.seconds is not None]
-        grades = {case: grade for case in self.cases if (grade := self.is_correct(case, one)) is not None}
+        grades = {
+            case: grade for case in self.cases if (grade := self.is_correct(case, candidate_id)) is not None
+        }
         by_tag = defaultdict(list)
         for case, grade in grades.items():
             for tag in self.cases[case].tags:
                 by_tag[tag].append(grade)
-        checked = {
+        unchanged_flags = {
             check: [
-                check in unchanged(self.normalized_answers, case, one)
+                check in unchanged(self.normalized_answers, case, candidate_id)
                 for case in self.cases
-                if (case, one, check) in self.normalized_answers
+                if (case, candidate_id, check) in self.normalized_answers
             ]
             for check in CHECKS
         }
@@ -139,23 +152,25 @@ class ReviewResults:
             (case, tag)
             for (case, pair), verdicts in self.verdicts.items()
             for verdict in verdicts.values()
-            for tag in dict(zip(pair, verdict.tags, strict=False)).get(one, ())
+            for tag in dict(zip(pair, verdict.tags, strict=False)).get(candidate_id, ())
         }
         return CandidateSummary(
-            self.names[one],
+            self.names[candidate_id],
             sample=next(iter(turns), None),
             answers=len(turns),
             failures=len(results) - len(turns),
             accuracy=_share(grades.values()),
-            accuracy_by_tag={tag: Rate(sum(own), len(own)) for tag, own in sorted(by_tag.items())},
+            accuracy_by_tag={
+                tag: Rate(sum(tag_grades), len(tag_grades)) for tag, tag_grades in sorted(by_tag.items())
+            },
             approval=_share(
-                choice == "first" for (_, pair), choice in self.outcomes.items() if pair == (one,)
+                choice == "first" for (_, pair), choice in self.outcomes.items() if pair == (candidate_id,)
             ),
-            unchanged={check: rate for check, flags in checked.items() if (rate := _share(flags))},
+            unchanged={check: rate for check, flags in unchanged_flags.items() if (rate := _share(flags))},
             failure_tags=Counter(tag for _, tag in tagged),
             seconds=fmean(seconds) if seconds else None,
-            ttft_s=_median(done.ttft_s for done in dones),
-            tokens_per_s=_median(done.tokens_per_s for done in dones),
+            ttft_s=_median(answer.ttft_s for answer in answers),
+            tokens_per_s=_median(answer.tokens_per_s for answer in answers),
         )
 
 
@@ -168,6 +183,6 @@ def _share(flags: Iterable[bool]) -> Rate | None:
     return _rate(sum(flags), len(flags))
 
 
-def _median(figures: Iterable[float | None]) -> float | None:
-    known = [figure for figure in figures if figure is not None]
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
     return median(known) if known else None

@@ -1,4 +1,4 @@
-"""One review's rows."""
+"""Reads and writes one review's cases, candidates, results and verdicts in the database."""
 
 import json
 import sqlite3
@@ -25,9 +25,10 @@ VerdictKey = tuple[int, Pair, str]  # the case, the candidates, and the reviewer
 
 @dataclass(frozen=True)
 class Review:
-    """A case or a candidate with no position is out of sight, but keeps its answers and verdicts.
+    """One row of the `reviews` table. Every field except `database` is named after a column.
 
-    A method that takes a `case_id` reads that case alone, or without one all that are in sight.
+    A case or candidate whose position is NULL is hidden, but keeps its answers and verdicts. A method with an
+    optional `case_id` reads that case alone, or by default all visible cases.
     """
 
     database: Database = field(repr=False)
@@ -35,14 +36,14 @@ class Review:
     owner: Owner
     kind: ReviewKind
     title: str
-    secret: str = field(repr=False)  # shuffles the sides, and never leaves the server
-    checks_looking: bool
-    is_shared: bool  # with whoever has its id
+    secret: str = field(repr=False)  # the key for shuffling left and right; never leaves the server
+    checks_looking: bool  # whether runs include the looking check
+    is_shared: bool  # whether anyone who knows the id may open the review
     created: float
 
     @property
     def file_owner(self) -> Owner:
-        """It owns its uploads, so they outlive the chat that they came from."""
+        """The owner of the review's uploads. It is the review itself, so they outlive their source chat."""
         return Owner(OwnerKind.REVIEW, self.id)
 
     def share(self, is_shared: bool) -> None:
@@ -54,26 +55,26 @@ class Review:
         return {row["id"]: _CASE.validate_json(row["content"]) for row in rows}
 
     def case(self, case_id: int) -> tuple[Case, bool]:
-        """And whether it is in sight."""
+        """Return (case, is_visible)."""
         for row in self._read("SELECT content, position FROM cases WHERE {cases}", case_id):
             return _CASE.validate_json(row["content"]), row["position"] is not None
         raise NotFoundError("There is no such case.")
 
     def case_ids(self) -> dict[str, int]:
-        """By key, of those in sight."""
+        """Return the ids of the visible cases, by case key."""
         return dict(map(tuple, self._read("SELECT key, id FROM cases WHERE {cases}")))
 
     def uploads(self, case_id: int | None = None) -> dict[int, list[Upload]]:
         query = """SELECT case_id, uploads.* FROM cases JOIN case_files ON case_id = cases.id
                    JOIN uploads ON uploads.id = upload_id WHERE {cases} ORDER BY case_files.position"""
-        uploads, known = defaultdict(list), dict[str, Upload]()
+        uploads, by_id = defaultdict(list), dict[str, Upload]()
         for row in self._read(query, case_id):
-            known[row["id"]] = known.get(row["id"]) or upload_from_row(row)
-            uploads[row["case_id"]].append(known[row["id"]])
+            by_id[row["id"]] = by_id.get(row["id"]) or upload_from_row(row)
+            uploads[row["case_id"]].append(by_id[row["id"]])
         return dict(uploads)
 
     def set_cases(self, cases: Mapping[str, tuple[Case, Sequence[Upload]]]) -> None:
-        """By key. Any other goes out of sight."""
+        """Store the cases under their keys, in order, and hide all others."""
         with self.database.write() as db:
             db.execute("UPDATE cases SET position = NULL WHERE review_id = ?", (self.id,))
             for position, (key, (case, uploads)) in enumerate(cases.items()):
@@ -93,31 +94,37 @@ class Review:
             db.execute("DELETE FROM cases WHERE id = ? AND review_id = ?", (case_id, self.id))
 
     def candidates(self) -> dict[int, str]:
-        """Names by id, of those in sight."""
+        """Return the names of the visible candidates, by id."""
         query = "SELECT id, name FROM candidates WHERE review_id = :id AND position NOTNULL ORDER BY position"
         return dict(map(tuple, self._read(query)))
 
     def set_candidates(self, records: Mapping[str, dict[str, Any]]) -> list[int]:
-        """By name. Any other goes out of sight."""
+        """Store the candidates under their names, hide all others, and return the ids in order."""
         with self.database.write() as db:
             db.execute("UPDATE candidates SET position = NULL WHERE review_id = ?", (self.id,))
             return [self._put_candidate(db, name, record) for name, record in records.items()]
 
     def add_candidate(self, name: str, record: dict[str, Any]) -> int:
-        """If that name stands for something else already, this one gets a number after it."""
+        """Return the candidate's id, adding it if it is new.
+
+        If the name already belongs to a different record, a number is appended to it.
+        """
         with self.database.write() as db:
             query = "SELECT name, record FROM candidates WHERE review_id = ?"
-            known = {row["name"]: json.loads(row["record"]) for row in db.execute(query, (self.id,))}
-            names = [name, *(f"{name} ({number + 2})" for number in range(len(known)))]
-            return self._put_candidate(db, next(n for n in names if known.get(n, record) == record), record)
+            existing = {row["name"]: json.loads(row["record"]) for row in db.execute(query, (self.id,))}
+            names = [name, *(f"{name} ({number + 2})" for number in range(len(existing)))]
+            return self._put_candidate(
+                db, next(n for n in names if existing.get(n, record) == record), record
+            )
 
     def answered_as(self, name: str) -> dict[str, Any]:
-        """The record under which that candidate has answered; empty if it has not."""
+        """Return the stored record of the named candidate, or an empty dict if it has no answers yet."""
         query = """SELECT record FROM candidates WHERE review_id = :id AND name = :name
                    AND EXISTS (SELECT 1 FROM results WHERE candidate_id = id AND gist NOTNULL)"""
         return next((json.loads(row["record"]) for row in self._read(query, name=name)), {})
 
     def model_of(self, candidate_id: int) -> ModelIdentity | None:
+        """Return the model that produced the candidate's stored answers, or None if it has none."""
         query = "SELECT content FROM results WHERE candidate_id = :candidate AND gist NOTNULL LIMIT 1"
         turns = (_RESULT.validate_json(row[0]).turn for row in self._read(query, candidate=candidate_id))
         return next((turn.model for turn in turns if turn), None)
@@ -125,7 +132,7 @@ class Review:
     def add_result(
         self, case_id: int, candidate_id: int, variant: Variant, result: Result, normalized: str | None
     ) -> None:
-        """`normalized` is None for a failure. Does nothing if the case was deleted meanwhile."""
+        """Store a result, unless its case has been deleted. `normalized` is None for a failure."""
         content = _RESULT.dump_json(result).decode()
         with self.database.write() as db:
             db.execute(
@@ -138,7 +145,8 @@ class Review:
         return {key: _RESULT.validate_json(content) for key, content in rows.items()}
 
     def normalized_answers(self, case_id: int | None = None) -> dict[ResultKey, str]:
-        """Enough to grade and filter by, and many times quicker to read than the results."""
+        """Return the normalized answers. They are enough to grade and filter by, and fast to load."""
+        # The `gist` column holds the normalized answer, or NULL for a failure.
         return {
             key: normalized
             for key, normalized in self._results("gist", case_id).items()
@@ -152,8 +160,8 @@ class Review:
         query = """SELECT case_id, pair, reviewer, verdicts.content FROM cases
                    JOIN verdicts ON case_id = id WHERE {cases} ORDER BY position, pair, reviewer"""
         return {
-            (judged, tuple(json.loads(pair)), reviewer): _VERDICT.validate_json(content)
-            for judged, pair, reviewer, content in self._read(query, case_id)
+            (judged_case_id, tuple(json.loads(pair)), reviewer): _VERDICT.validate_json(content)
+            for judged_case_id, pair, reviewer, content in self._read(query, case_id)
         }
 
     def set_verdict(self, case_id: int, pair: Pair, reviewer: str, verdict: Verdict) -> None:
@@ -175,9 +183,10 @@ class Review:
         return {cast(ResultKey, row[:3]): row[3] for row in self._read(query + " WHERE {cases}", case_id)}
 
     def _read(self, query: str, case_id: int | None = None, **values: object) -> list[sqlite3.Row]:
-        which = "cases.position NOTNULL" if case_id is None else "cases.id = :case"
+        """Run a query. `{cases}` expands to a condition that selects `case_id`, or all visible cases."""
+        condition = "cases.position NOTNULL" if case_id is None else "cases.id = :case"
         with self.database.read() as db:
-            query = query.format(cases=f"review_id = :id AND {which}")
+            query = query.format(cases=f"review_id = :id AND {condition}")
             return db.execute(query, {"id": self.id, "case": case_id, **values}).fetchall()
 
     def _put_case(

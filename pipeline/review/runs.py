@@ -1,4 +1,4 @@
-"""Running a suite: whichever answers are missing, a candidate at a time, each saved as it comes."""
+"""Runs a suite: generates the missing answers, one candidate at a time, and saves each as it finishes."""
 
 import threading
 import time
@@ -22,7 +22,10 @@ from pipeline.turn import PlannedTurn
 DEFAULT_BATCH = 8
 VARIANTS: tuple[Variant, ...] = ("plain", "reversed", "without_video")
 
-Using = Callable[[Candidate, threading.Event, ProgressCallback], AbstractContextManager[CandidateRunner]]
+# Loads a candidate's model, and keeps it loaded for the duration of the `with` block.
+UseCandidate = Callable[
+    [Candidate, threading.Event, ProgressCallback], AbstractContextManager[CandidateRunner]
+]
 OnAnswer = Callable[[int, int], None]  # takes the ids of the case and the candidate
 
 
@@ -35,7 +38,7 @@ class Question:
 
 
 def questions_of(review: Review) -> list[Question]:
-    """Those about one file stand together, so that its prefix is still in the pool for the next."""
+    """List the review's questions. Those about the same files are adjacent, so they hit the prefix cache."""
     uploads = review.uploads()
     by_files = defaultdict(list)
     for case_id, case in review.cases().items():
@@ -51,67 +54,73 @@ def questions_of(review: Review) -> list[Question]:
 
 def _variants(review: Review, uploads: Sequence[Upload]) -> Sequence[Variant]:
     if not (review.checks_looking and uploads):
-        return VARIANTS[:1]
-    return VARIANTS if any(upload.info.kind == "video" for upload in uploads) else VARIANTS[::2]
+        return ("plain",)
+    has_video = any(upload.info.kind == "video" for upload in uploads)
+    return VARIANTS if has_video else ("plain", "without_video")
 
 
 def count_answers(review: Review) -> tuple[int, int]:
-    """How many are done, and of how many."""
-    wanted = {(q.case_id, one, q.variant) for one in review.candidates() for q in questions_of(review)}
+    """Return (finished answers, total answers)."""
+    wanted = {
+        (q.case_id, candidate_id, q.variant)
+        for candidate_id in review.candidates()
+        for q in questions_of(review)
+    }
     return len(wanted & review.finished()), len(wanted)
 
 
 class Run:
-    """Another thread may read its fields, and set `stop`."""
+    """One pass over a review's missing answers. Other threads may read its fields and set `stop`."""
 
     def __init__(self, review: Review, candidates: Sequence[Candidate], batch: int = DEFAULT_BATCH) -> None:
         self.review = review
         self.stop = threading.Event()
         self.stage = Progress("Waiting")
-        self.errors: list[str] = []  # of candidates that could not run
+        self.errors: list[str] = []  # from candidates that could not run
         self._batch = batch
-        self._candidates = dict(zip(_entered(review, candidates), candidates, strict=True))
+        self._candidates = dict(zip(_register_candidates(review, candidates), candidates, strict=True))
         questions, answered = questions_of(review), review.finished()
         self._missing = {
             candidate_id: [q for q in questions if (q.case_id, candidate_id, q.variant) not in answered]
             for candidate_id in self._candidates
         }
         self.total = len(questions) * len(candidates)
-        self.done = self._done_before = self.total - sum(map(len, self._missing.values()))
-        self._seconds = 0.0  # of answering, without loading
-        self._last_at = 0.0
-        self._saving = threading.Lock()
+        self.done = self._done_at_start = self.total - sum(map(len, self._missing.values()))
+        self._answering_seconds = 0.0  # excludes model loading
+        self._last_saved_at = 0.0
+        self._save_lock = threading.Lock()
 
     @property
     def seconds_left(self) -> float | None:
-        answers = self.done - self._done_before
-        return self._seconds / answers * (self.total - self.done) if answers else None
+        answers = self.done - self._done_at_start
+        return self._answering_seconds / answers * (self.total - self.done) if answers else None
 
     def work(
         self,
-        using: Using,
+        using: UseCandidate,
         on_progress: ProgressCallback = lambda progress: None,
         on_answer: OnAnswer = lambda case_id, candidate_id: None,
     ) -> None:
-        def hear(progress: Progress) -> None:
+        def record_progress(progress: Progress) -> None:
             on_progress(progress)
             self.stage = progress
 
         for candidate_id, questions in self._missing.items():
             try:
                 if questions and not self.stop.is_set():
-                    self._work_as(candidate_id, using, hear, on_answer)
+                    self._run_candidate(candidate_id, using, record_progress, on_answer)
             except FrametalkError as error:
-                self.errors += [] if self.stop.is_set() else [str(error)]
+                if not self.stop.is_set():
+                    self.errors.append(str(error))
 
-    def _work_as(
-        self, candidate_id: int, using: Using, on_progress: ProgressCallback, on_answer: OnAnswer
+    def _run_candidate(
+        self, candidate_id: int, using: UseCandidate, on_progress: ProgressCallback, on_answer: OnAnswer
     ) -> None:
         def answer(question: Question, turn: PlannedTurn | FrametalkError) -> None:
             started = time.perf_counter()
             result = run_turn(turn, started) if isinstance(turn, PlannedTurn) else failure(turn)
-            with self._saving:
-                if not self.stop.is_set():  # or it may have been cut short
+            with self._save_lock:
+                if not self.stop.is_set():  # after a stop, the answer may be truncated
                     self._save(candidate_id, question, result, started)
                     if question.variant == "plain":
                         on_answer(question.case_id, candidate_id)
@@ -120,39 +129,51 @@ class Run:
         with using(self._candidates[candidate_id], self.stop, on_progress) as runner:
             self._check_model(candidate_id, runner)
             on_progress(Progress("Answering", self.done, self.total))
-            self._last_at = time.perf_counter()
+            self._last_saved_at = time.perf_counter()
             running: set[Future[None]] = set()
             with ThreadPoolExecutor(self._batch) as threads:
                 try:
                     for question in takewhile(lambda _: not self.stop.is_set(), self._missing[candidate_id]):
-                        running.add(threads.submit(answer, question, _planned(runner, question, on_progress)))
+                        running.add(
+                            threads.submit(answer, question, _plan_question(runner, question, on_progress))
+                        )
                         if len(running) == self._batch:
-                            running = _after_one(running)
+                            running = _wait_for_any(running)
                     while running:
-                        running = _after_one(running)
+                        running = _wait_for_any(running)
                 except KeyboardInterrupt:
-                    self.stop.set()  # or leaving the pool would wait for whole answers
+                    self.stop.set()  # otherwise the executor would wait for the running answers to finish
                     raise
 
     def _save(self, candidate_id: int, question: Question, result: Result, started: float) -> None:
         now = time.perf_counter()
-        # Not the wait for a transcript or an index, which only the first candidate has.
-        result = replace(result, seconds=now - max(started, self._last_at))
+        # This excludes waiting for a transcript or an index, which only the first candidate would pay for.
+        result = replace(result, seconds=now - max(started, self._last_saved_at))
         normalized = None if result.text is None else grading.normalize_answer(question.case, result.text)
         self.review.add_result(question.case_id, candidate_id, question.variant, result, normalized)
-        self.done, self._seconds, self._last_at = self.done + 1, self._seconds + now - self._last_at, now
+        self.done, self._answering_seconds, self._last_saved_at = (
+            self.done + 1,
+            self._answering_seconds + now - self._last_saved_at,
+            now,
+        )
 
     def _check_model(self, candidate_id: int, runner: CandidateRunner) -> None:
+        """Refuse a model whose revision, back end or quantization differs from that of the stored answers."""
         before, now = self.review.model_of(candidate_id), runner.turns.answerer.identity
         for name in ("revision", "backend", "quantize") if before else ():
             if getattr(before, name) != getattr(now, name):
-                raise _changed(runner.candidate, name, getattr(before, name), getattr(now, name))
+                raise _candidate_changed_error(
+                    runner.candidate, name, getattr(before, name), getattr(now, name)
+                )
 
 
-def _planned(
+def _plan_question(
     runner: CandidateRunner, question: Question, on_progress: ProgressCallback
 ) -> PlannedTurn | FrametalkError:
-    """On one thread, so that two questions never choose the same video's frames at once."""
+    """Plan a question, and return any `FrametalkError` instead of raising it.
+
+    A run plans on a single thread, so that two questions never select the same video's frames at once.
+    """
     try:
         uploads = () if question.variant == "without_video" else question.uploads
         turn = runner.plan(grading.as_asked(question.case), uploads, on_progress)
@@ -161,23 +182,28 @@ def _planned(
         return error
 
 
-def _after_one(running: set[Future[None]]) -> set[Future[None]]:
+def _wait_for_any(running: set[Future[None]]) -> set[Future[None]]:
+    """Wait for at least one future to finish, re-raise its exception if any, and return the rest."""
     ended, rest = wait(running, return_when=FIRST_COMPLETED)
     for future in ended:
         future.result()
     return rest
 
 
-def _entered(review: Review, candidates: Sequence[Candidate]) -> list[int]:
-    """Their ids. Under one name, answers are never mixed from two checkpoints or settings."""
+def _register_candidates(review: Review, candidates: Sequence[Candidate]) -> list[int]:
+    """Store the candidates and return their ids.
+
+    A candidate that has changed since it last answered is refused, so that one name never mixes answers from
+    two checkpoints or settings.
+    """
     records = {candidate.name: candidate.record() for candidate in candidates}
     for candidate in candidates:
         for name, before in review.answered_as(candidate.name).items():
             if before != (now := records[candidate.name].get(name)):
-                raise _changed(candidate, name, before, now)
+                raise _candidate_changed_error(candidate, name, before, now)
     return review.set_candidates(records)
 
 
-def _changed(candidate: Candidate, name: str, before: object, now: object) -> FrametalkError:
+def _candidate_changed_error(candidate: Candidate, name: str, before: object, now: object) -> FrametalkError:
     what = "its files have changed since" if name == "files" else f"its {name} was {before} then, not {now}"
     return FrametalkError(f"This review has answers from {candidate.name}, and {what}; start a new review.")

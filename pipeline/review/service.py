@@ -1,4 +1,4 @@
-"""The candidates that one process may run, and the runs that it has in the background."""
+"""Holds the candidates that this process may load, and runs reviews in the background, one at a time."""
 
 import logging
 import threading
@@ -27,11 +27,11 @@ class ReviewService:
         self._models = services.models
         self._catalogs = {candidate.name: services.evidence(candidate.settings) for candidate in candidates}
         self._threads: dict[str, threading.Thread] = {}
-        self._starting = threading.Lock()
-        self._one_at_a_time = threading.Lock()
+        self._start_lock = threading.Lock()
+        self._run_lock = threading.Lock()
 
     def named(self, names: Sequence[str]) -> list[Candidate]:
-        """The only way from a visitor's request to a model."""
+        """Look up candidates by name. This is the only way that a visitor's request can select a model."""
         if unknown := [name for name in names if name not in self.candidates]:
             raise FrametalkError(f"This server has no candidate called {unknown[0]!r:.80}.")
         if not names or len(set(names)) < len(names):
@@ -42,6 +42,7 @@ class ReviewService:
     def using(
         self, candidate: Candidate, stop: threading.Event, on_progress: ProgressCallback
     ) -> Iterator[CandidateRunner]:
+        """Load the candidate's model if needed, and keep it loaded for the duration of the block."""
         with self._models.using(candidate.settings, candidate.name, stop, on_progress) as answerer:
             turns = TurnRunner(
                 answerer, self._catalogs[candidate.name], describe_settings(candidate.settings)
@@ -53,24 +54,24 @@ class ReviewService:
         return bool(thread and thread.is_alive())
 
     def start(self, review: Review, candidates: Sequence[Candidate]) -> None:
-        with self._starting:
+        with self._start_lock:
             if not self.is_running(review):
                 self.runs[review.id] = run = Run(review, candidates)
                 self._threads[review.id] = threading.Thread(target=self._work, args=(run,), daemon=True)
                 self._threads[review.id].start()
 
     def stop(self, review: Review) -> None:
-        """Once this returns, nothing more is saved."""
+        """Stop the review's run. No further answer is saved once this returns."""
         if run := self.runs.get(review.id):
             run.stop.set()
-            self._threads[review.id].join(5)  # not for a model that is loading
+            self._threads[review.id].join(5)  # the timeout avoids waiting for a model to load
 
     def close(self) -> None:
         for run in list(self.runs.values()):
             self.stop(run.review)
 
     def _work(self, run: Run) -> None:
-        while not self._one_at_a_time.acquire(timeout=0.2):
+        while not self._run_lock.acquire(timeout=0.2):
             if run.stop.is_set():
                 return
         try:
@@ -79,4 +80,4 @@ class ReviewService:
             log.exception("A run failed")
             run.errors.append(f"The run failed: {error_summary(error)}.")
         finally:
-            self._one_at_a_time.release()
+            self._run_lock.release()

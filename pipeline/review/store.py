@@ -1,4 +1,4 @@
-"""Starting, finding and deleting reviews."""
+"""Creates, finds and deletes reviews."""
 
 import hashlib
 import secrets
@@ -24,7 +24,7 @@ class ReviewStore:
     def open(
         self, owner: Owner, kind: ReviewKind, title: str, review_id: str = "", checks_looking: bool = False
     ) -> Review:
-        """A new one, unless there is one with that id. Once the looking check is on, it stays on."""
+        """Return the review with this id, or create it. Once the looking check is on, it stays on."""
         row = (
             review_id or secrets.token_hex(16),
             owner,
@@ -49,7 +49,7 @@ class ReviewStore:
         raise NotFoundError("There is no such review.")
 
     def owned(self, owner: Owner) -> list[Review]:
-        """The newest first."""
+        """Return the owner's reviews, newest first."""
         with self._database.read() as db:
             query = "SELECT * FROM reviews WHERE owner = ? ORDER BY created DESC"
             return list(map(self._review, db.execute(query, (owner,))))
@@ -64,5 +64,5 @@ class ReviewStore:
 
 
 def personal_id(owner: Owner, kind: ReviewKind, title: str = "") -> str:
-    """Of a review that grows as its owner works, and is started by its first case."""
+    """Return the fixed id of an owner's live, chat or suite review, which is created with its first case."""
     return hashlib.sha256(f"{owner}\n{kind}\n{title.casefold()}".encode()).hexdigest()[:32]

@@ -1,4 +1,4 @@
-"""A suite's file as numbered rows with named cells: CSV, JSONL or .xlsx."""
+"""Parses a suite file (CSV, TSV, JSONL or .xlsx) into numbered rows of named cells."""
 
 import csv
 import io
@@ -17,7 +17,7 @@ COLUMNS = ("file", "question", "answer", "options", "tags")
 MAX_BYTES = 20 * 10**6
 MAX_UNPACKED_BYTES = 100 * 10**6
 MAX_COLUMNS = 200
-HEADER_WITHIN = 50  # rows
+HEADER_SEARCH_ROWS = 50  # the header must be within this many rows of the top
 NO_HEADER = "no row has the headings file and question"
 
 Cells = Sequence[Any]
@@ -25,7 +25,7 @@ Cells = Sequence[Any]
 
 @dataclass(frozen=True)
 class SuiteRow:
-    number: int  # as a spreadsheet, or for JSONL an editor, shows it
+    number: int  # the spreadsheet's row number, or the JSONL line number; starts at 1
     cells: dict[str, Any]
     problem: str = ""
 
@@ -71,12 +71,12 @@ def _json_lines(text: str) -> list[SuiteRow]:
 
 
 def _delimited(name: str, text: str) -> list[SuiteRow]:
-    """The delimiter is the one that sets the headings apart."""
+    """Parse CSV-like text. The delimiter is detected as the one that splits a line into a valid header."""
     lines = io.StringIO(text, newline=None).readlines()
     delimiter = next(
         (
             delimiter
-            for line in lines[:HEADER_WITHIN]
+            for line in lines[:HEADER_SEARCH_ROWS]
             for delimiter in ",;\t|"
             if _is_header(line.replace('"', "").split(delimiter))
         ),
@@ -86,12 +86,12 @@ def _delimited(name: str, text: str) -> list[SuiteRow]:
         raise UnreadableError(name, NO_HEADER)
     grid: list[list[str]] = []
     try:
-        # Strict, or a quote that is never closed would swallow the rows after it.
+        # Without strict mode, an unclosed quote would swallow the rows after it.
         grid.extend(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     except csv.Error as error:
         cause = "a cell that is too long" if "limit" in str(error) else "a stray or unclosed quotation mark"
         raise UnreadableError(name, f"row {len(grid) + 1} has {cause}") from error
-    return _under_header(name, grid)
+    return _rows_below_header(name, grid)
 
 
 def _workbook(name: str, data: bytes) -> list[SuiteRow]:
@@ -102,9 +102,9 @@ def _workbook(name: str, data: bytes) -> list[SuiteRow]:
             raise UnreadableError(name, f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB")
         grids = {}
         for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True):
-            sheet.reset_dimensions()  # some programs state them wrongly
+            sheet.reset_dimensions()  # some programs write the wrong dimensions
             grid = [cells[:MAX_COLUMNS] for cells in sheet.iter_rows(values_only=True)]
-            if any(map(_is_header, grid[:HEADER_WITHIN])):
+            if any(map(_is_header, grid[:HEADER_SEARCH_ROWS])):
                 grids[sheet.title] = grid
     except FrametalkError:
         raise
@@ -114,27 +114,27 @@ def _workbook(name: str, data: bytes) -> list[SuiteRow]:
         ) from error
     if len(grids) > 1:
         raise UnreadableError(name, f"the sheets {' and '.join(grids)} each hold a suite; keep one")
-    return _under_header(name, next(iter(grids.values()), []))
+    return _rows_below_header(name, next(iter(grids.values()), []))
 
 
-def _under_header(name: str, grid: Sequence[Cells]) -> list[SuiteRow]:
+def _rows_below_header(name: str, grid: Sequence[Cells]) -> list[SuiteRow]:
     start = next((index for index, cells in enumerate(grid) if _is_header(cells)), None)
     if start is None:
         raise UnreadableError(name, NO_HEADER)
     headings = list(map(_heading, grid[start]))
-    if twice := next((heading for heading in headings if heading and headings.count(heading) > 1), None):
-        raise UnreadableError(name, f"row {start + 1} has the heading {twice} twice")
-    first = next(index for index, heading in enumerate(headings) if heading)
+    if duplicate := next((heading for heading in headings if heading and headings.count(heading) > 1), None):
+        raise UnreadableError(name, f"row {start + 1} has the heading {duplicate} twice")
+    first_column = next(index for index, heading in enumerate(headings) if heading)
     rows = []
     for number, cells in enumerate(grid[start + 1 :], start + 2):
         filled = {i: c.strip() if isinstance(c, str) else c for i, c in enumerate(cells) if not is_blank(c)}
         if not filled or _is_header(cells):
             continue
         named = {headings[index]: cell for index, cell in filled.items() if any(headings[index : index + 1])}
-        # Before the first heading there may be an index, as pandas writes one.
-        spilled = len(named) < sum(index >= first for index in filled)
+        # Cells to the left of the first heading are allowed, because pandas writes its index there.
+        has_unnamed_cell = len(named) < sum(index >= first_column for index in filled)
         problem = "it has a cell under no heading; a text with the delimiter in it needs quotation marks"
-        rows.append(SuiteRow(number, named, problem if spilled else ""))
+        rows.append(SuiteRow(number, named, problem if has_unnamed_cell else ""))
     return rows
 
 
@@ -147,6 +147,6 @@ def _is_header(cells: Iterable[object]) -> bool:
 
 
 def _heading(cell: object) -> str:
-    """Other columns keep their spelling."""
+    """Return a column's name. The known columns are case-insensitive, and others keep their spelling."""
     text = "" if cell is None else str(cell).strip()
     return text.casefold() if text.casefold() in COLUMNS else text

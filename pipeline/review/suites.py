@@ -1,4 +1,7 @@
-"""A suite's rows, or a folder with its questions, as cases. Every problem is found before any is raised."""
+"""Builds cases from a suite: either a table of rows, or a folder of media with a list of questions.
+
+All malformed rows and missing files are collected, and reported in a single error.
+"""
 
 import ast
 import datetime
@@ -34,7 +37,7 @@ NOT_MEDIA = {
     ".db",
     ".ini",
 }
-NUMBERED = re.compile(r"\(?([A-Za-z])(?:[.):]\s*(.*))?", re.DOTALL)  # "B", "(b)" or "B. Green"
+LETTERED_OPTION = re.compile(r"\(?([A-Za-z])(?:[.):]\s*(.*))?", re.DOTALL)  # "B", "(b)" or "B. Green"
 
 Exists = Callable[[str], bool]
 
@@ -46,12 +49,15 @@ class SuiteError(FrametalkError):
         super().__init__(f"Cannot run {name}: {how_many}{'; '.join(problems)}.")
 
 
-class _Malformed(Exception):
+class _MalformedRowError(Exception):
     pass
 
 
 def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[list[Case], Path]:
-    """The cases, and the folder that their files are relative to. `ignored` is where the results go."""
+    """Return the cases, and the folder that their file names are relative to.
+
+    Files under `ignored`, the output folder, are skipped.
+    """
     if path.is_dir():
         files = [file for file in path.rglob("*") if file.is_file() and not file.is_relative_to(ignored)]
         names = [well_formed(file.relative_to(path).as_posix()) for file in files]
@@ -69,7 +75,7 @@ def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[lis
 
 
 def table_among(folder: str, names: Iterable[str]) -> str:
-    """The file at the top of a folder that has its questions."""
+    """Return the name of the top-level file that holds the folder's questions."""
     top = [name for name in names if "/" not in name and not name.startswith((".", "~$"))]
     found = [name for name in top if name.lower() == QUESTIONS or name.lower().endswith(suite_files.SUFFIXES)]
     if len(found) > 1:
@@ -82,7 +88,7 @@ def table_among(folder: str, names: Iterable[str]) -> str:
 
 
 def from_folder(folder: str, names: Iterable[str], questions: Iterable[str]) -> list[Case]:
-    """Every question about every file."""
+    """Return a case for every combination of a media file and a question."""
     media = [
         name
         for name in sorted(names)
@@ -96,18 +102,18 @@ def from_folder(folder: str, names: Iterable[str], questions: Iterable[str]) -> 
 def from_table(name: str, data: bytes, exists: Exists) -> list[Case]:
     rows = suite_files.read_table(name, data)
     _check_size(name, len(rows), "questions")
-    cases, problems, sought = [], [], set[str]()
+    cases, problems, checked_files = [], [], set[str]()
     for row in rows:
         try:
             if row.problem:
-                raise _Malformed(row.problem)
+                raise _MalformedRowError(row.problem)
             files = _files(row.cells.get("file"))
             problems += [
-                f"row {row.number}: {f} is missing" for f in files if f not in sought and not exists(f)
+                f"row {row.number}: {f} is missing" for f in files if f not in checked_files and not exists(f)
             ]
-            sought.update(files)
+            checked_files.update(files)
             cases.append(_case(files, row.cells))
-        except _Malformed as problem:
+        except _MalformedRowError as problem:
             problems.append(f"row {row.number}: {problem}")
     if problems:
         raise SuiteError(name, problems)
@@ -115,7 +121,10 @@ def from_table(name: str, data: bytes, exists: Exists) -> list[Case]:
 
 
 def find_file(folder: Path, name: str) -> Path | None:
-    """A suite from Windows or a Mac may differ from the disk in case or in its accents' form."""
+    """Resolve a file name under `folder`, or return None if it is missing or ambiguous.
+
+    A suite written on Windows or macOS may differ from the disk in letter case or Unicode normalization.
+    """
     path = folder
     with suppress(OSError, ValueError):
         for part in Path(name.replace("\\", "/")).parts:
@@ -127,6 +136,7 @@ def find_file(folder: Path, name: str) -> Path | None:
 
 
 def folded(name: str) -> str:
+    """Normalize a path's slashes, Unicode form and letter case, for comparison."""
     return unicodedata.normalize("NFC", PurePosixPath(name.replace("\\", "/")).as_posix()).casefold()
 
 
@@ -147,43 +157,45 @@ def _check_size(name: str, cases: int, wanted: str) -> None:
 
 def _files(cell: object) -> tuple[str, ...]:
     if suite_files.is_blank(cell):
-        raise _Malformed("it names no file")
+        raise _MalformedRowError("it names no file")
     names = cell if isinstance(cell, list) else [cell]
     if len(names) > MAX_CASE_FILES:
-        raise _Malformed(f"it names more than {MAX_CASE_FILES} files")
+        raise _MalformedRowError(f"it names more than {MAX_CASE_FILES} files")
     return tuple(_text(name, "file").replace("\\", "/") for name in names)
 
 
 def _case(files: tuple[str, ...], cells: dict[str, Any]) -> Case:
     question = _text(cells.get("question"), "question")
     if not question:
-        raise _Malformed("it has no question")
+        raise _MalformedRowError("it has no question")
     if len(question) > MAX_TEXT_CHARACTERS:
-        raise _Malformed(f"its question is over {MAX_TEXT_CHARACTERS:,} characters")
+        raise _MalformedRowError(f"its question is over {MAX_TEXT_CHARACTERS:,} characters")
     options, answer = _options(cells.get("options")), _text(cells.get("answer"), "answer")
-    others = {name: value for name, value in cells.items() if name not in suite_files.COLUMNS}
+    extra_columns = {name: value for name, value in cells.items() if name not in suite_files.COLUMNS}
     return Case(
         files,
         question,
         options,
-        expected=(_letter(answer, options) if options else answer) if answer else None,
+        expected=(_answer_letter(answer, options) if options else answer) if answer else None,
         tags=tuple(dict.fromkeys(filter(None, _items(cells.get("tags"), "tags", r"[\n|;,]")))),
-        columns=json.loads(well_formed(json.dumps(others, default=str, ensure_ascii=False))),
+        columns=json.loads(well_formed(json.dumps(extra_columns, default=str, ensure_ascii=False))),
     )
 
 
 def _text(cell: object, column: str) -> str:
     if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
-        raise _Malformed(f"the spreadsheet made a date or time of its {column}; format the cell as text")
+        raise _MalformedRowError(
+            f"the spreadsheet made a date or time of its {column}; format the cell as text"
+        )
     if isinstance(cell, list | dict):
-        raise _Malformed(f"its {column} is not text")
+        raise _MalformedRowError(f"its {column} is not text")
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
     return "" if cell is None else well_formed(str(cell)).replace("\r\n", "\n").strip()
 
 
 def _items(cell: object, column: str, separator: str) -> list[str]:
-    """A list, one written as in JSON or Python, or a text with separators."""
+    """Parse a cell as a list. It may be a list already, a JSON or Python literal, or separated text."""
     if isinstance(cell, str) and re.fullmatch(r"\s*\[.*]\s*", cell, re.DOTALL):
         try:
             cell = json.loads(cell)
@@ -191,36 +203,39 @@ def _items(cell: object, column: str, separator: str) -> list[str]:
             try:
                 cell = list(ast.literal_eval(cell.strip()))
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                raise _Malformed(f"its {column} look like a list but are not one; quote each") from None
+                raise _MalformedRowError(
+                    f"its {column} look like a list but are not one; quote each"
+                ) from None
     if isinstance(cell, list):
         return [_text(item, column) for item in cell]
     return [item.strip() for item in re.split(separator, _text(cell, column)) if item.strip()]
 
 
 def _options(cell: object) -> tuple[str, ...]:
-    # Never commas, which an option may well have.
+    # A comma is never the separator, because options often contain commas.
     separator = next((mark for mark in "\n|" if mark in str(cell).strip()), ";")
     options = _items(cell, "options", re.escape(separator))
     if not options:
         return ()
     if len(options) == 1:
-        raise _Malformed("it has only one option; separate them with |")
+        raise _MalformedRowError("it has only one option; separate them with |")
     if len(options) > len(LETTERS) or not all(options):
-        raise _Malformed(f"it has an empty option, or more than {len(LETTERS)}")
-    numbered = [found for option in options if (found := NUMBERED.fullmatch(option)) and found[2]]
-    if "".join(found[1] for found in numbered).upper() == LETTERS[: len(options)]:
-        return tuple(found[2] for found in numbered)
+        raise _MalformedRowError(f"it has an empty option, or more than {len(LETTERS)}")
+    lettered = [match for option in options if (match := LETTERED_OPTION.fullmatch(option)) and match[2]]
+    if "".join(match[1] for match in lettered).upper() == LETTERS[: len(options)]:
+        return tuple(match[2] for match in lettered)
     return tuple(options)
 
 
-def _letter(answer: str, options: tuple[str, ...]) -> str:
+def _answer_letter(answer: str, options: tuple[str, ...]) -> str:
+    """Return the letter of the option that the expected answer names, by its text or by its letter."""
     by_letter = dict(zip(LETTERS, (option.casefold() for option in options), strict=False))
-    meant = {letter for letter, option in by_letter.items() if option == answer.casefold()}
-    found = NUMBERED.fullmatch(answer)
-    if found and (option := by_letter.get(found[1].upper())) and (found[2] or option).casefold() == option:
-        meant.add(found[1].upper())
-    if len(meant) > 1:
-        raise _Malformed(f"its answer {answer!r:.40} could be option {' or '.join(sorted(meant))}")
-    if not meant:
-        raise _Malformed(f"its answer {answer!r:.40} is neither an option nor an option's letter")
-    return meant.pop()
+    letters = {letter for letter, option in by_letter.items() if option == answer.casefold()}
+    match = LETTERED_OPTION.fullmatch(answer)
+    if match and (option := by_letter.get(match[1].upper())) and (match[2] or option).casefold() == option:
+        letters.add(match[1].upper())
+    if len(letters) > 1:
+        raise _MalformedRowError(f"its answer {answer!r:.40} could be option {' or '.join(sorted(letters))}")
+    if not letters:
+        raise _MalformedRowError(f"its answer {answer!r:.40} is neither an option nor an option's letter")
+    return letters.pop()

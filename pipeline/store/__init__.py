@@ -1,1 +1,1 @@
-"""What is on disk: chats and uploads, which are the user's, and caches, which are disposable."""
+"""Stores data on disk: chats and uploads, which belong to the user, and caches, which are disposable."""

@@ -1,4 +1,4 @@
-"""Where the two disk caches live."""
+"""Opens the two disk caches: one for converted weights, and one for data computed from media."""
 
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache

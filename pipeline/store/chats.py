@@ -1,4 +1,4 @@
-"""Chats and their turns. Every query for what is in them names its owner."""
+"""Stores chats and their turns. Every query that reads a chat's content is filtered by owner."""
 
 import json
 import sqlite3
@@ -27,7 +27,7 @@ class ChatSummary:
 
 
 class ChatStore:
-    """A chat exists from its first turn until its last is removed."""
+    """A chat is created with its first turn, and deleted when its last turn is removed."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -38,7 +38,7 @@ class ChatStore:
             return [ChatSummary(*row) for row in db.execute(query, (owner,))]
 
     def idle(self, kind: OwnerKind, since: float) -> list[tuple[Owner, str]]:
-        """Return (owner, chat id) for the chats of this kind of owner that have had no question since then."""
+        """Return (owner, chat id) for this kind of owner's chats with no question after `since`."""
         with self._database.read() as db:
             rows = db.execute("SELECT owner, id FROM chats WHERE updated < ?", (since,)).fetchall()
         return [(owner, row["id"]) for row in rows if (owner := Owner.of(row["owner"])).kind is kind]
@@ -80,9 +80,12 @@ class ChatStore:
         settings: dict[str, Any],
         replacing: int | None = None,
     ) -> int:
-        """Append a question. With `replacing`, that turn and all later ones go in the same transaction."""
+        """Append a question, and return the new turn's id.
+
+        With `replacing`, that turn and all later ones are deleted in the same transaction.
+        """
         now = time.time()
-        # With the file's name, or half the chats would be called "Describe this".
+        # The title includes the file name. Otherwise many chats would just be called "Describe this".
         title = " · ".join(filter(None, [_title(question), *(shown.upload.name for shown in media[:1])]))
         with self._database.write() as db:
             db.execute(
@@ -99,22 +102,22 @@ class ChatStore:
             parts: list[Shown | Evidence] = [*media, *evidence]
             for position, part in enumerate(parts):
                 kind = "evidence" if isinstance(part, Evidence) else part.upload.info.kind
-                how = {name: value for name, value in asdict(part).items() if name != "upload"}
+                fields = {name: value for name, value in asdict(part).items() if name != "upload"}
                 db.execute(
                     "INSERT INTO parts VALUES (?, ?, ?, ?, ?)",
-                    (turn_id, position, kind, part.upload.id, json.dumps(how)),
+                    (turn_id, position, kind, part.upload.id, json.dumps(fields)),
                 )
         return int(turn_id)
 
     def add_answer(self, turn_id: int, done: Done) -> None:
-        """Does nothing if the turn was deleted meanwhile."""
-        figures = asdict(done)
-        text, finish = figures.pop("answer"), figures.pop("finish")
-        token_ids, notices = json.dumps(figures.pop("token_ids")), json.dumps(figures.pop("notices"))
+        """Store a turn's answer, unless the turn has been deleted in the meantime."""
+        stats = asdict(done)
+        text, finish = stats.pop("answer"), stats.pop("finish")
+        token_ids, notices = json.dumps(stats.pop("token_ids")), json.dumps(stats.pop("notices"))
         with self._database.write() as db:
             db.execute(
                 "INSERT INTO answers SELECT id, ?, ?, ?, ?, ? FROM turns WHERE id = ?",
-                (text, token_ids, finish, json.dumps(figures), notices, turn_id),
+                (text, token_ids, finish, json.dumps(stats), notices, turn_id),
             )
 
     def rename(self, owner: Owner, chat_id: str, title: str) -> None:

@@ -1,4 +1,4 @@
-"""The SQLite file: transactions, migration on opening, and its failures as sentences."""
+"""Wraps the SQLite file: runs transactions, migrates on opening and turns failures into readable errors."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ sqlite3.register_adapter(Owner, str)
 
 
 class Database:
-    """A connection per transaction, so any thread or process may use it.
+    """Opens a connection per transaction, so any thread or process may use it.
 
-    It keeps SQLite's rollback journal: unlike with WAL, chats can then still be read on a full disk.
+    It uses SQLite's rollback journal rather than WAL, so that chats can still be read when the disk is full.
     """
 
     def __init__(self, path: Path) -> None:
@@ -28,10 +28,10 @@ class Database:
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > len(MIGRATIONS):
                 raise FrametalkError(f"{path} was written by a newer Frametalk; upgrade to open it.")
-            for reached, statements in enumerate(MIGRATIONS[version:], version + 1):
+            for new_version, statements in enumerate(MIGRATIONS[version:], version + 1):
                 for statement in statements:
                     db.execute(statement)
-                db.execute(f"PRAGMA user_version = {reached}")
+                db.execute(f"PRAGMA user_version = {new_version}")
 
     @contextmanager
     def read(self) -> Iterator[sqlite3.Connection]:
@@ -40,7 +40,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sqlite3.Connection]:
-        """All or nothing, and one writer at a time across processes."""
+        """Open an atomic write transaction. There is only one writer at a time, across all processes."""
         with self._transaction("BEGIN IMMEDIATE", "save") as db:
             yield db
 
@@ -55,6 +55,6 @@ class Database:
                 yield db
                 db.execute("COMMIT")
         except sqlite3.DatabaseError as error:
-            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-            cause = "the disk is full" if full else str(error)
+            is_disk_full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            cause = "the disk is full" if is_disk_full else str(error)
             raise FrametalkError(f"Could not {verb} the chats in {self.path}: {cause}.") from error

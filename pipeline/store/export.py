@@ -1,4 +1,4 @@
-"""A chat as a file to keep."""
+"""Exports a chat as JSON or Markdown."""
 
 import json
 import re
@@ -19,22 +19,22 @@ def to_json(chat: ChatSummary, turns: Sequence[Turn]) -> str:
 
 
 def to_markdown(chat: ChatSummary, turns: Sequence[Turn]) -> str:
-    blocks = [f"# {_literal(chat.title)}"]
+    blocks = [f"# {_escape(chat.title)}"]
     for turn in turns:
-        blocks += ["## You", *(f"*{_describe(shown)}*" for shown in turn.media), _literal(turn.question)]
+        blocks += ["## You", *(f"*{_describe(shown)}*" for shown in turn.media), _escape(turn.question)]
         for evidence in turn.evidence:
             blocks.append(f"*Looked up in {_describe(Shown(evidence.upload, evidence.times))}*")
-            blocks += [f"> {clock(passage.start)} {_literal(passage.text)}" for passage in evidence.passages]
-        blocks.append(f"## {_literal(turn.model.name)}")
+            blocks += [f"> {clock(passage.start)} {_escape(passage.text)}" for passage in evidence.passages]
+        blocks.append(f"## {_escape(turn.model.name)}")
         if turn.answer:
-            blocks += [_literal(turn.answer.answer), *(f"> {_literal(text)}" for text in turn.answer.notices)]
+            blocks += [_escape(turn.answer.answer), *(f"> {_escape(text)}" for text in turn.answer.notices)]
         if turn.answer is None or turn.answer.finish == "stopped":
             blocks.append("> This answer was not finished.")
     return "\n\n".join(block for block in blocks if block) + "\n"
 
 
 def _describe(shown: Shown) -> str:
-    name = _literal(shown.upload.name)
+    name = _escape(shown.upload.name)
     if origin := shown.upload.info.origin:
         name += f", region {','.join(map(str, origin.box))}" if origin.box else ""
         name += "" if origin.time is None else f", at {origin.time:.1f} s"
@@ -43,7 +43,7 @@ def _describe(shown: Shown) -> str:
     return f"{name}, frames at {', '.join(f'{time:.1f}' for time in shown.times)} s"
 
 
-def _literal(text: str) -> str:
-    """Escaped, so that a viewer shows the text and makes no tag, link, image or heading of it."""
+def _escape(text: str) -> str:
+    """Escape Markdown, so that a viewer never renders the text as a tag, link, image or heading."""
     text = re.sub(r"[\\`*_\[\]<&#~|]", r"\\\g<0>", text)
     return re.sub(r"^( *)([=-])(?=[=\- ]*$)", r"\1\\\2", text, flags=re.MULTILINE)  # a heading's underline

@@ -1,4 +1,4 @@
-"""What the caches and the uploads share."""
+"""File helpers that are shared by the caches and the upload store."""
 
 from pathlib import Path
 from zlib import crc32

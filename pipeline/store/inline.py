@@ -1,4 +1,4 @@
-"""Media that come inside a request. They are kept for a while, since a client sends its history again."""
+"""Stores media that arrive inside API requests. They are cached, because clients resend their history."""
 
 import hashlib
 import threading
@@ -10,47 +10,48 @@ from pipeline.conversation import Upload
 from pipeline.owner import Owner
 from pipeline.store.uploads import UploadStore
 
-Chunks = Callable[[], Iterable[bytes]]  # read once to hash, and once more if they are new
-Take = Callable[[str, Chunks], Upload]  # takes a name too
+Chunks = Callable[[], Iterable[bytes]]  # called once to hash the file, and again to store it if it is new
+Take = Callable[[str, Chunks], Upload]  # stores a file, given its name and its chunks, and returns the upload
 
 
 class InlineMedia:
-    """Past `max_bytes` for one owner, the least recently used that no request holds are removed."""
+    """An LRU cache of at most `max_bytes` per owner. Files that a request is using are never evicted."""
 
     def __init__(self, uploads: UploadStore, max_bytes: int) -> None:
         self._uploads = uploads
         self._max_bytes = max_bytes
-        self._held = Counter[tuple[Owner, str]]()  # by owner and hash
+        self._ref_counts = Counter[tuple[Owner, str]]()  # the number of active uses, by (owner, file hash)
         self._lock = threading.Lock()
 
     @contextmanager
     def holding(self, owner: Owner) -> Iterator[Take]:
-        owner, held = owner.inline_media, Counter[tuple[Owner, str]]()
+        """Yield a function that stores a file, and protects it from eviction until the block ends."""
+        owner, request_refs = owner.inline_media, Counter[tuple[Owner, str]]()
 
         def take(name: str, chunks: Chunks) -> Upload:
             digest = hashlib.sha256()
             for chunk in chunks():
                 digest.update(chunk)
             with self._lock:
-                for counter in (held, self._held):
+                for counter in (request_refs, self._ref_counts):
                     counter[owner, digest.hexdigest()] += 1
-            if known := self._uploads.owned(owner, digest.hexdigest()):
-                self._uploads.renew(known[:1])
-                return known[0]
+            if existing := self._uploads.owned(owner, digest.hexdigest()):
+                self._uploads.renew(existing[:1])
+                return existing[0]
             return self._uploads.add(owner, name, chunks())
 
         try:
             yield take
         finally:
             with self._lock:
-                self._held -= held
-                if held:
+                self._ref_counts -= request_refs
+                if request_refs:
                     self._trim(owner)
 
     def _trim(self, owner: Owner) -> None:
-        room, spare = self._max_bytes, []
+        bytes_left, evicted = self._max_bytes, []
         for upload in self._uploads.owned(owner):
-            room -= self._uploads.size(upload.sha256)
-            if room < 0 and not self._held[owner, upload.sha256]:
-                spare.append(upload)
-        self._uploads.discard(owner, spare)
+            bytes_left -= self._uploads.size(upload.sha256)
+            if bytes_left < 0 and not self._ref_counts[owner, upload.sha256]:
+                evicted.append(upload)
+        self._uploads.discard(owner, evicted)

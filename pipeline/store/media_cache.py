@@ -1,4 +1,4 @@
-"""Whatever is computed from an upload, in a folder per file hash, so that it can go when the upload does."""
+"""Caches data computed from uploads. Each file hash has a folder, which is deleted with the upload."""
 
 import hashlib
 import os
@@ -18,7 +18,7 @@ KV_SUFFIX = ".kv"  # KV blocks that the engine offloaded
 
 
 class MediaCache:
-    """Bounded in bytes, least recently used out first. Safe to share between threads and processes.
+    """An LRU disk cache that is bounded in bytes. It is safe to share between threads and processes.
 
     An entry is `<file hash>/<hash of key>.<CRC-32 of contents><suffix>`. A wrong checksum is a miss.
     """
@@ -27,20 +27,20 @@ class MediaCache:
         self.root = root
         self.max_bytes = max_bytes
         self._lock = threading.Lock()
-        self._room = 0  # bytes that may be written before the folder is measured again
+        self._bytes_until_trim = 0  # how much may be written before the cache is measured again
 
     def get(self, sha256: str, key: str, suffix: str) -> bytes | None:
         with suppress(OSError):
-            for path in self._named(sha256, key, suffix):
-                if _accept(path, crc32(data := path.read_bytes())):
+            for path in self._paths_for(sha256, key, suffix):
+                if _verify_and_touch(path, crc32(data := path.read_bytes())):
                     return data
         return None
 
     def find(self, sha256: str, key: str, suffix: str) -> Path | None:
-        """For an entry that is too large to read whole."""
+        """Return the entry's path, or None on a miss. Use this for entries too large to read into memory."""
         with suppress(OSError):
-            for path in self._named(sha256, key, suffix):
-                if _accept(path, checksum(path)):
+            for path in self._paths_for(sha256, key, suffix):
+                if _verify_and_touch(path, checksum(path)):
                     return path
         return None
 
@@ -49,17 +49,17 @@ class MediaCache:
             path.write_bytes(data)
 
     def offer(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
-        """`put`, where a cache that cannot be written is not worth a word."""
+        """Store an entry like `put`, but silently ignore a failure to write it."""
         with suppress(OSError):
             self.put(sha256, key, suffix, data)
 
     @contextmanager
     def creating(self, sha256: str, key: str, suffix: str) -> Iterator[Path]:
-        """A file to write. After the block it is the entry, in place of any earlier one."""
+        """Yield a temporary file to write. When the block succeeds, it replaces any entry with this key."""
         folder = self.root / sha256
         self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
         partial = folder / f"{secrets.token_hex(8)}{PARTIAL}"
-        with self._lock:  # trimming removes a folder that is empty
+        with self._lock:  # otherwise `_trim` could remove the folder while it is still empty
             folder.mkdir(exist_ok=True)
             partial.touch()
         try:
@@ -68,11 +68,11 @@ class MediaCache:
             entry = partial.replace(folder / f"{_stem(key)}.{checksum(partial):08x}{suffix}")
         finally:
             partial.unlink(missing_ok=True)
-        for earlier in set(self._named(sha256, key, suffix)) - {entry}:
+        for earlier in set(self._paths_for(sha256, key, suffix)) - {entry}:
             earlier.unlink(missing_ok=True)
         with self._lock:
-            self._room -= size
-            if self._room < 0:
+            self._bytes_until_trim -= size
+            if self._bytes_until_trim < 0:
                 self._trim()
 
     def forget(self, sha256: str) -> None:
@@ -89,11 +89,11 @@ class MediaCache:
     def size(self) -> int:
         return sum(size for _, size, _ in self._entries())
 
-    def _named(self, sha256: str, key: str, suffix: str) -> Iterator[Path]:
+    def _paths_for(self, sha256: str, key: str, suffix: str) -> Iterator[Path]:
         return (self.root / sha256).glob(f"{_stem(key)}.*{suffix}")
 
     def _entries(self) -> list[tuple[int, int, Path]]:
-        """Without the files that are being written."""
+        """Return (mtime in ns, size, path) for every file, except those that are still being written."""
         entries = []
         for path in self.root.glob("*/*"):
             with suppress(OSError):  # another process may be trimming too
@@ -105,7 +105,7 @@ class MediaCache:
     def _trim(self) -> None:
         entries = sorted(self._entries())
         total = sum(size for _, size, _ in entries)
-        # Some way under the bound, or a full cache would be measured at every write.
+        # Trim to 90% of the limit. Otherwise a full cache would be measured again on every write.
         target = self.max_bytes * 9 // 10 if total > self.max_bytes else total
         for _, size, path in entries:
             if total <= target:
@@ -113,17 +113,17 @@ class MediaCache:
             total -= size
             with suppress(OSError):
                 path.unlink()
-                path.parent.rmdir()  # only once it is empty
-        # Other processes write here too, so look again well before the bound.
-        self._room = min(self.max_bytes - total, self.max_bytes // 10)
+                path.parent.rmdir()  # succeeds only if the folder is empty
+        # Other processes write here too, so measure again well before the limit is reached.
+        self._bytes_until_trim = min(self.max_bytes - total, self.max_bytes // 10)
 
 
 def _stem(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def _accept(entry: Path, crc: int) -> bool:
-    """Count the entry as used or, if it is damaged, remove it."""
+def _verify_and_touch(entry: Path, crc: int) -> bool:
+    """Return whether the checksum matches. Mark a valid entry as recently used, and delete a corrupt one."""
     if entry.name.split(".")[1] != f"{crc:08x}":
         entry.unlink()
         return False

@@ -1,4 +1,4 @@
-"""The schema. Entry N takes a database from version N to N + 1; a released entry is never edited."""
+"""Defines the schema. Entry N migrates a database from version N to N + 1. Never edit a released entry."""
 
 MIGRATIONS: list[list[str]] = [
     [

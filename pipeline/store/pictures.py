@@ -1,4 +1,4 @@
-"""The pictures in stored uploads: their pixels on demand, and their thumbnails."""
+"""Decodes frames and photos from stored uploads on demand, and caches their thumbnails."""
 
 import io
 from collections.abc import Callable, Iterable
@@ -14,11 +14,11 @@ from pipeline.media.source import MediaSource, fitted
 from pipeline.settings import DEFAULT_FPS
 from pipeline.store.media_cache import MediaCache
 
-DECODING_VERSION = 2  # raise it when this package gives other pixels for the same file and time
+DECODING_VERSION = 2  # increment this whenever the same file and time would decode to different pixels
 THUMBNAIL_EDGE = 320
 STILL_EDGE = 1600
-REDUCED_EDGE = 1024  # frames that the model sees reduced are decoded at this size
-MAX_HELD_FRAMES = 64
+REDUCED_EDGE = 1024  # frames that will be downscaled for the model are decoded at this size
+MAX_RECENT_FRAMES = 64
 
 
 class PictureStore:
@@ -26,8 +26,8 @@ class PictureStore:
         self._path_of = path_of
         self._cache = cache
         self._fps = fps
-        # The frames that were confirmed last, by file and time, so that encoding need not decode them again.
-        self.held: dict[tuple[str, float], Image.Image] = {}
+        # The frames from the latest `confirm`, by (file hash, time). Vision encoding reuses them.
+        self.recent_frames: dict[tuple[str, float], Image.Image] = {}
 
     def path(self, upload: Upload) -> Path:
         return self._path_of(upload.sha256)
@@ -36,26 +36,32 @@ class PictureStore:
         return open_media(self.path(upload), upload.name, self._fps)
 
     def confirm(self, upload: Upload, source: MediaSource, times: Iterable[float]) -> tuple[float, ...]:
-        """Decode these frames, so that each can really be shown. A damaged one gives way to the next."""
-        confirmed, self.held = set(), {}
+        """Decode the frames at `times`, cache their thumbnails and return their actual times.
+
+        A damaged frame is replaced by the next one that decodes, so every returned time can be shown.
+        """
+        confirmed, self.recent_frames = set(), {}
         for time in times:
             frame = source.read(time, REDUCED_EDGE)
             confirmed.add(frame.time)
             thumbnail = frame.image.resize(fitted(*frame.image.size, THUMBNAIL_EDGE), Image.Resampling.BOX)
-            self._keep_jpeg(upload, frame.time, THUMBNAIL_EDGE, thumbnail)
-            if len(self.held) < MAX_HELD_FRAMES:
-                self.held[upload.sha256, frame.time] = frame.image
+            self._cache_jpeg(upload, frame.time, THUMBNAIL_EDGE, thumbnail)
+            if len(self.recent_frames) < MAX_RECENT_FRAMES:
+                self.recent_frames[upload.sha256, frame.time] = frame.image
         return tuple(sorted(confirmed))
 
     def jpeg(self, upload: Upload, time: float, edge: int) -> bytes:
-        """A picture that any browser can show, whatever the file's format."""
+        """Return a frame or photo as a JPEG, which any browser can show whatever the file's format."""
         if cached := self._cache.get(upload.sha256, _jpeg_key(time, edge), ".jpg"):
             return cached
         with closing(self.open(upload)) as source:
-            return self._keep_jpeg(upload, time, edge, source.read(time, edge).image)
+            return self._cache_jpeg(upload, time, edge, source.read(time, edge).image)
 
     def decode_by_index(self, upload: Upload, count: int) -> dict[int, float]:
-        """The times of decord's frames. Their pixels are cached, so that the worker need not wait for it."""
+        """Decode up to `count` evenly spaced frames with decord, and return their times by frame index.
+
+        The pixels are cached, so that the compute thread does not have to wait for decord.
+        """
         times = {}
         for index, times[index], png in decord_frames(self.path(upload), upload.name, count):
             self._cache.offer(upload.sha256, f"decord {index}", ".png", png)
@@ -67,27 +73,27 @@ class PictureStore:
             ((_, _, png),) = decord_frames(self.path(upload), upload.name, 1, [index])
         return Image.open(io.BytesIO(png)).convert("RGB")
 
-    def _keep_jpeg(self, upload: Upload, time: float, edge: int, image: Image.Image) -> bytes:
+    def _cache_jpeg(self, upload: Upload, time: float, edge: int, image: Image.Image) -> bytes:
         image.save(buffer := io.BytesIO(), "JPEG", quality=85)
         self._cache.offer(upload.sha256, _jpeg_key(time, edge), ".jpg", buffer.getvalue())
         return buffer.getvalue()
 
 
 class PictureReader:
-    """One request's view of its uploads. The current file stays open, so a video is decoded in one pass."""
+    """Reads the images for one request. The current file stays open, so a video is decoded in one pass."""
 
     def __init__(self, pictures: PictureStore) -> None:
         self._pictures = pictures
         self._current: tuple[str, MediaSource] | None = None
 
     def __call__(self, shown: Shown, number: int) -> Image.Image:
-        """A video's frame by its place among those shown; 0 for a photo."""
+        """Return the image at position `number` among the frames shown. For a photo, `number` is 0."""
         upload = shown.upload
         if shown.indices:
             return self._pictures.by_index(upload, shown.indices[number])
         time = shown.times[number] if shown.times else 0.0
-        if (held := self._pictures.held.pop((upload.sha256, time), None)) and shown.edge:
-            return held
+        if (recent := self._pictures.recent_frames.pop((upload.sha256, time), None)) and shown.edge:
+            return recent
         if self._current is None or self._current[0] != upload.sha256:
             self.close()
             self._current = (upload.sha256, self._pictures.open(upload))

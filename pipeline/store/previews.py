@@ -1,4 +1,4 @@
-"""Browser-playable previews of stored videos. Each is made once, in the background, and cached."""
+"""Makes browser-playable previews of stored videos. Each is made once, in the background, and cached."""
 
 from contextlib import closing
 from pathlib import Path
@@ -23,12 +23,12 @@ class PreviewStore:
         self._tasks = tasks
 
     def get(self, upload: Upload, form: Form) -> Task[Path | None]:
-        """Starts it if need be."""
+        """Return the preview's task, and start transcoding if the preview is neither cached nor under way."""
         entry = (upload.sha256, f"preview {DECODING_VERSION}", f".{form}")
         if task := self._tasks.get(entry):
             if task.result is None or task.result.exists():
                 return task
-            self._tasks.forget(entry)  # the cache has dropped it
+            self._tasks.forget(entry)  # the file was evicted from the cache
         path = self._pictures.path(upload)
 
         def work(task: Task[Path | None]) -> None:
@@ -37,11 +37,13 @@ class PreviewStore:
                 closing(self._pictures.open(upload)) as source,
                 self._cache.creating(*entry) as target,
             ):
-                sound = path if isinstance(source, VideoSource) and has_sound(path, upload.name) else None
-                write_preview(source, sound, target, form, lambda share: task.advance(STAGE, share))
+                audio_path = (
+                    path if isinstance(source, VideoSource) and has_sound(path, upload.name) else None
+                )
+                write_preview(source, audio_path, target, form, lambda share: task.advance(STAGE, share))
             task.result = self._cache.find(*entry)
             if task.result is None:
                 raise FrametalkError("The preview does not fit in the cache; raise --media-cache-mb.")
 
-        saved = self._cache.find(*entry)
-        return self._tasks.start(entry, Task(path, Progress(STAGE), saved), None if saved else work)
+        cached = self._cache.find(*entry)
+        return self._tasks.start(entry, Task(path, Progress(STAGE), cached), None if cached else work)

@@ -1,4 +1,4 @@
-"""Attached files, stored once under the hash of their bytes."""
+"""Stores attached files. Each is stored once, under the hash of its content."""
 
 import hashlib
 import json
@@ -21,14 +21,15 @@ from pipeline.store.database import Database
 from pipeline.store.files import ABANDONED_AFTER_S
 from pipeline.store.media_cache import KV_SUFFIX, MediaCache
 
+# An SQL condition that matches the uploads that no turn or review case refers to.
 UNUSED = "id NOT IN (SELECT upload_id FROM parts) AND id NOT IN (SELECT upload_id FROM case_files)"
-GONE = "That file is no longer here; attach it again."
+MISSING_FILE_MESSAGE = "That file is no longer here; attach it again."
 
 _MEDIA_INFO = TypeAdapter(MediaInfo)
 
 
 class UploadStore:
-    """Files appear and disappear only inside a write transaction, so adding and removing cannot cross."""
+    """Files are added and removed only inside a write transaction, so the two operations cannot race."""
 
     def __init__(self, database: Database, folder: Path, cache: MediaCache) -> None:
         self._database = database
@@ -39,7 +40,7 @@ class UploadStore:
         return self._folder / sha256
 
     def add(self, owner: Owner, name: str, chunks: Iterable[bytes], origin: Origin | None = None) -> Upload:
-        """Copy, hash and probe a file. One that cannot be read leaves nothing behind."""
+        """Copy, hash and probe a file. If it is unreadable, nothing is left on disk."""
         self._sweep()
         upload_id = secrets.token_hex(16)
         partial = self._folder / f"{upload_id}.partial"
@@ -64,7 +65,7 @@ class UploadStore:
                 "SELECT * FROM uploads WHERE id = ? AND owner = ?", (upload_id, owner)
             ).fetchone()
         if row is None:
-            raise NotFoundError(GONE)
+            raise NotFoundError(MISSING_FILE_MESSAGE)
         return upload_from_row(row)
 
     def size(self, sha256: str) -> int:
@@ -76,13 +77,13 @@ class UploadStore:
         return list(self.dated(owner, sha256))
 
     def dated(self, owner: Owner, sha256: str | None = None) -> dict[Upload, float]:
-        """With the time of each, the newest first."""
+        """Return the owner's uploads, newest first, each with the time at which it was attached."""
         query = "SELECT * FROM uploads WHERE owner = ? AND sha256 = coalesce(?, sha256) ORDER BY created DESC"
         with self._database.read() as db:
             return {upload_from_row(row): row["created"] for row in db.execute(query, (owner, sha256))}
 
     def bytes_of(self, owner: Owner) -> int:
-        """The disk space used by the owner's chats, reviews and API files."""
+        """Return the disk space used by the owner's chats, reviews and API files."""
         with self._database.read() as db:
             reviews = db.execute("SELECT id FROM reviews WHERE owner = ?", (owner,)).fetchall()
         return self._total_bytes(
@@ -90,22 +91,22 @@ class UploadStore:
         )
 
     def bytes_of_kind(self, kind: OwnerKind) -> int:
-        """The disk space used by all owners of one kind together."""
+        """Return the disk space used by all owners of one kind together."""
         with self._database.read() as db:
             owners = [Owner.of(row["owner"]) for row in db.execute("SELECT DISTINCT owner FROM uploads")]
         return self._total_bytes(owner for owner in owners if owner.kind is kind)
 
     def share(self, upload: Upload, owner: Owner) -> Upload:
-        """The same bytes, as another owner's upload."""
+        """Return a new upload for `owner` that refers to the same stored file."""
         shared = replace(upload, id=secrets.token_hex(16))
         with self._database.write() as db:
             query = "INSERT INTO uploads SELECT ?, ?, sha256, name, info, ? FROM uploads WHERE id = ?"
             if not db.execute(query, (shared.id, owner, time.time(), upload.id)).rowcount:
-                raise NotFoundError(GONE)
+                raise NotFoundError(MISSING_FILE_MESSAGE)
         return shared
 
     def renew(self, uploads: Iterable[Upload]) -> None:
-        """Count these as attached just now, so that the sweep leaves them for another day."""
+        """Mark the uploads as just attached, so that `_sweep` keeps them for another day."""
         with self._database.write() as db:
             db.executemany(
                 "UPDATE uploads SET created = ? WHERE id = ?",
@@ -113,7 +114,7 @@ class UploadStore:
             )
 
     def discard(self, owner: Owner, uploads: Iterable[Upload]) -> None:
-        """Remove those that no turn or case uses, with the files and cache entries left unneeded."""
+        """Remove the given uploads that no turn or case uses, and any files and cache entries left unused."""
         uploads = list(uploads)
         if not uploads:
             return
@@ -133,19 +134,23 @@ class UploadStore:
                 self.discard(owner, [upload_from_row(row)])
 
     def forget_prompts(self, uploads: Iterable[Upload]) -> None:
-        """The KV blocks under a file also hold the words before it, and another chat may keep the file."""
+        """Delete the KV blocks that were offloaded for these files.
+
+        The blocks also encode the prompt text before the file. They must be deleted with their chat, even if
+        another chat still uses the file.
+        """
         for upload in uploads:
             self._cache.forget_kind(upload.sha256, KV_SUFFIX)
 
     def _total_bytes(self, owners: Iterable[Owner]) -> int:
-        """Files with the same content are stored once, so they count once."""
+        """Sum the sizes of the owners' files. Identical files are stored once, so they count once."""
         with self._database.read() as db:
             query = "SELECT sha256 FROM uploads WHERE owner = ?"
             hashes = {row["sha256"] for owner in owners for row in db.execute(query, (owner,))}
         return sum(map(self.size, hashes))
 
     def _sweep(self) -> None:
-        """Remove the files that were attached but never sent, and those that a killed process half copied."""
+        """Remove old uploads that were never sent, and partial copies left by a killed process."""
         cutoff = time.time() - ABANDONED_AFTER_S
         self.discard_unsent(cutoff, set(OwnerKind) - {OwnerKind.API_FILES})
         for partial in self._folder.glob("*.partial"):
@@ -154,7 +159,7 @@ class UploadStore:
                     partial.unlink()
 
     def _remove_unused_files(self, hashes: set[str]) -> None:
-        # After the rows are committed: a rollback must never bring back a row whose file is gone.
+        # This runs after the row deletions are committed, so a rollback cannot restore a row without a file.
         with self._database.write() as db:
             for sha256 in hashes:
                 if not db.execute("SELECT 1 FROM uploads WHERE sha256 = ?", (sha256,)).fetchone():

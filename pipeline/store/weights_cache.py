@@ -1,4 +1,4 @@
-"""Converted models: one folder each, built once however many processes ask for it."""
+"""Caches converted models, one folder each. A model is built once, however many processes ask for it."""
 
 import hashlib
 import json
@@ -21,15 +21,15 @@ MANIFEST = "manifest.json"
 
 
 @dataclass(frozen=True)
-class Converted:
+class ConvertedModel:
     folder: Path
-    label: dict[str, str]  # what it was made from, and how
+    label: dict[str, str]  # the source checkpoint and the conversion's settings
     size: int
     last_used: float
 
 
 class WeightsCache:
-    """An entry appears by one rename, whole, with a checksum of every file in its manifest."""
+    """An entry is published atomically by a rename. Its manifest has a checksum of every file."""
 
     def __init__(self, root: Path, max_bytes: int) -> None:
         self.root = root
@@ -39,7 +39,10 @@ class WeightsCache:
     def use(
         self, key: str, label: dict[str, str], build: Callable[[Path], None], on_wait: Callable[[], None]
     ) -> Iterator[Path]:
-        """The entry's folder, built first if it is missing or damaged. Nobody removes it inside the block."""
+        """Yield the entry's folder, building it first if it is missing or corrupt.
+
+        The entry is locked for the duration of the block, so no process can evict it.
+        """
         folder = self.root / key
         lock = self._lock(key)
         with writing(f"the converted model in {self.root}"):
@@ -66,7 +69,7 @@ class WeightsCache:
         build: Callable[[Path], None],
         on_progress: ProgressCallback,
     ) -> AbstractContextManager[Path]:
-        """The same, under a key made of the label and the version of the code that builds it."""
+        """Call `use` with a key derived from the label and the version of the code that builds the entry."""
         readable = re.sub(r"[^A-Za-z0-9]+", "-", Path(label["name"]).name)[:48]
         digest = hashlib.sha256(repr((label, version)).encode()).hexdigest()[:16]
         waiting = Progress("Waiting for another Frametalk that is preparing this model")
@@ -74,14 +77,14 @@ class WeightsCache:
             f"{readable}-{label['quantize']}-{digest}", label, build, lambda: on_progress(waiting)
         )
 
-    def entries(self) -> list[Converted]:
-        """Most recently used first."""
+    def entries(self) -> list[ConvertedModel]:
+        """Return the entries, most recently used first."""
         entries = []
         for path in self.root.glob(f"*/{MANIFEST}"):
             with suppress(OSError, ValueError, KeyError):
                 manifest = json.loads(path.read_bytes())
                 size = sum(file["bytes"] for file in manifest["files"].values())
-                entries.append(Converted(path.parent, manifest["label"], size, path.stat().st_mtime))
+                entries.append(ConvertedModel(path.parent, manifest["label"], size, path.stat().st_mtime))
         return sorted(entries, key=lambda entry: -entry.last_used)
 
     def clear(self) -> None:
