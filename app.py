@@ -1,4 +1,4 @@
-"""Starts the web app. The same as `frametalk serve`, with the same options."""
+"""Starts the web app. This is the same as `frametalk serve`, and takes the same options."""
 
 import sys
 

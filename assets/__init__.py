@@ -1,4 +1,4 @@
-"""The page's CSS, JavaScript, templates, icon and examples."""
+"""Holds the web pages' CSS, JavaScript, templates, icons and example files."""
 
 from pathlib import Path
 

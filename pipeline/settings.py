@@ -1,4 +1,7 @@
-"""What can be configured: for a whole process, for one answer, and for a compile."""
+"""Defines the settings for a process, for one answer and for a compile.
+
+The field descriptions are also the `--help` texts of the command-line options.
+"""
 
 import secrets
 from pathlib import Path
@@ -22,64 +25,122 @@ MAX_TEXT_CHARACTERS = 200_000
 
 
 class Settings(BaseSettings):
-    """A field that is not given comes from the environment variable FRAMETALK_<FIELD>."""
+    """The settings of a process. A field that is not passed is read from the variable FRAMETALK_<FIELD>."""
 
     model_config = SettingsConfigDict(env_prefix="FRAMETALK_", env_ignore_empty=True, frozen=True)
 
-    model: str = Field(default=DEFAULT_MODEL, min_length=1, description="A hub id, or a checkpoint's folder.")
-    adapter: str | None = Field(default=None, min_length=1, description="A PEFT LoRA to apply to the model.")
+    model: str = Field(
+        default=DEFAULT_MODEL,
+        min_length=1,
+        description="The model to load, as a Hugging Face Hub id or a checkpoint folder.",
+    )
+    adapter: str | None = Field(
+        default=None, min_length=1, description="A PEFT LoRA adapter to apply to the model."
+    )
     delta: str | None = Field(default=None, min_length=1, description="Delta weights to add to the model.")
     chat_template: str | None = Field(
-        default=None, min_length=1, description="A Jinja file, or a preset such as vicuna, mistral or gemma."
+        default=None,
+        min_length=1,
+        description="The chat template to use instead of the checkpoint's. Give a Jinja file, or a preset "
+        "such as vicuna, mistral or gemma.",
     )
-    backend: Backend = Field(default="auto", description="What runs the model.")
-    device: str = Field(default="auto", description="cuda, cuda:1, mps, cpu, or one of OpenVINO's.")
+    backend: Backend = Field(default="auto", description="The inference back end that runs the model.")
+    device: str = Field(
+        default="auto",
+        description="The device to run on: cuda, cuda:1, mps, cpu, or an OpenVINO device such as GPU or "
+        "NPU. auto picks the first GPU, or the CPU if there is none.",
+    )
     quantize: Quantize = Field(
         default="auto",
-        description="The weights' precision; auto is int8 on OpenVINO, else the best that fits.",
+        description="How to quantize the weights. auto means int8 on OpenVINO, and elsewhere the highest "
+        "precision that fits in memory.",
     )
-    base_url: str | None = Field(default=None, description="The remote back end's server, up to its /v1.")
-    remote_key: SecretStr | None = Field(default=None, description="That server's API key.")
-    remote_timeout: float = Field(default=300, gt=0, le=86_400, description="Seconds that it may be silent.")
-    trust_remote_code: bool = Field(default=False, description="Run Python that comes with the checkpoint.")
+    base_url: str | None = Field(
+        default=None,
+        description="The URL of the server that --backend remote calls, up to and including /v1.",
+    )
+    remote_key: SecretStr | None = Field(
+        default=None, description="The API key for the server at --base-url."
+    )
+    remote_timeout: float = Field(
+        default=300,
+        gt=0,
+        le=86_400,
+        description="How many seconds to wait for data from the server at --base-url before giving up.",
+    )
+    trust_remote_code: bool = Field(
+        default=False, description="Download and run the Python code that comes with the checkpoint."
+    )
     frames: int | None = Field(
         default=None,
         ge=1,
-        description="At most this many frames of a video. By default 8 a core, from 16 to 64.",
+        description="The maximum number of frames in a video's overview, which is the base set of frames "
+        "that the model sees. The default is 8 per CPU core, but at least 16 and at most 64.",
     )
-    detail: Detail = Field(default="balanced", description="How finely photos and frames are looked at.")
+    detail: Detail = Field(
+        default="balanced",
+        description="The level of detail at which photos and frames are encoded. More detail is slower and "
+        "takes more tokens.",
+    )
     fps: float = Field(
-        default=DEFAULT_FPS, gt=0, le=MAX_FPS, description="Frames a second, for a folder of frames."
+        default=DEFAULT_FPS, gt=0, le=MAX_FPS, description="The frame rate to assume for a folder of frames."
     )
     video_reader: VideoReader = Field(
-        default="pyav", description="decord samples by frame index, as research code does."
+        default="pyav",
+        description="The library that reads videos. decord samples frames evenly by index, as research code "
+        "does.",
     )
-    no_speech: bool = Field(default=False, description="Skip the sound track and any subtitles in the video.")
+    no_speech: bool = Field(
+        default=False, description="Do not transcribe a video's audio or read its embedded subtitles."
+    )
     speech_model: str = Field(
-        default="openai/whisper-base", min_length=1, description="A Whisper checkpoint."
+        default="openai/whisper-base",
+        min_length=1,
+        description="The Whisper checkpoint that transcribes speech.",
     )
     index_model: str = Field(
-        default="google/siglip-base-patch16-224", min_length=1, description="A SigLIP checkpoint, for search."
+        default="google/siglip-base-patch16-224",
+        min_length=1,
+        description="The SigLIP checkpoint that embeds video frames for search.",
     )
     index_seconds: float = Field(
-        default=120, ge=0, description="Time spent on a long video's index; 0 makes none."
+        default=120,
+        ge=0,
+        description="The maximum number of seconds to spend building a long video's search index. 0 turns "
+        "indexing off.",
     )
     context: int | None = Field(
-        default=None, ge=512, description="Tokens that the model sees at once, if fewer than its own limit."
+        default=None,
+        ge=512,
+        description="The context window, in tokens. It is capped at a local model's own limit.",
     )
     kv_cache_mb: int = Field(
-        default=512, ge=1, description="Memory for cached prompts, except on CUDA; at least one context."
+        default=512,
+        ge=1,
+        description="The maximum size of the KV cache, in MB. The cache always holds at least one context "
+        "window. This is ignored on CUDA, where --gpu-share sets the size.",
     )
-    gpu_share: float = Field(default=0.9, gt=0, le=1, description="The share of a GPU's free memory to use.")
-    media_cache_mb: int = Field(default=2_000, ge=0, description="Disk for what is computed from uploads.")
-    weights_cache_mb: int = Field(default=20_000, ge=0, description="Disk for converted models.")
+    gpu_share: float = Field(
+        default=0.9,
+        gt=0,
+        le=1,
+        description="The fraction of a GPU's free memory that the weights and the KV cache may use.",
+    )
+    media_cache_mb: int = Field(
+        default=2_000,
+        ge=0,
+        description="The disk limit, in MB, for the cache of everything that is computed from uploads.",
+    )
+    weights_cache_mb: int = Field(
+        default=20_000, ge=0, description="The disk limit, in MB, for the cache of converted model weights."
+    )
     home: Path = Field(
         default_factory=lambda: user_data_path("frametalk", appauthor=False),
-        description="The folder for chats and uploads.",
+        description="The folder in which chats and uploads are stored.",
     )
     cache: Path = Field(
         default_factory=lambda: user_cache_path("frametalk", appauthor=False),
-        description="The folder for caches.",
+        description="The folder in which the media cache and the weights cache are stored.",
     )
 
     @field_validator("home", "cache")
@@ -91,40 +152,85 @@ class Settings(BaseSettings):
 class AnswerSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    system: str = Field(default="", max_length=MAX_TEXT_CHARACTERS, description="A system prompt.")
-    max_tokens: int = Field(default=512, ge=1, description="The longest answer, in tokens.")
-    temperature: float = Field(default=0.0, ge=0, description="0 always takes the likeliest token.")
-    top_p: float = Field(default=1.0, gt=0, le=1, description="Sample from this share of the probability.")
-    top_k: int = Field(default=0, ge=0, description="Sample from this many tokens; 0 is all of them.")
+    system: str = Field(
+        default="",
+        max_length=MAX_TEXT_CHARACTERS,
+        description="The system prompt to put before the conversation.",
+    )
+    max_tokens: int = Field(
+        default=512, ge=1, description="The maximum number of tokens to generate for an answer."
+    )
+    temperature: float = Field(
+        default=0.0, ge=0, description="The sampling temperature. 0 always picks the most likely token."
+    )
+    top_p: float = Field(
+        default=1.0,
+        gt=0,
+        le=1,
+        description="Sample only from the most likely tokens whose probabilities add up to this value.",
+    )
+    top_k: int = Field(
+        default=0, ge=0, description="Sample only from this many of the most likely tokens. 0 means no limit."
+    )
     repetition_penalty: float = Field(
-        default=1.0, gt=0, description="Above 1, the answer repeats itself less."
+        default=1.0,
+        gt=0,
+        description="Values above 1 make tokens that are already in the answer less likely.",
     )
     presence_penalty: float = Field(
-        default=0, ge=-2, le=2, description="Off a logit, once the answer has it."
+        default=0,
+        ge=-2,
+        le=2,
+        description="This is subtracted from the logit of every token that the answer already has.",
     )
-    frequency_penalty: float = Field(default=0, ge=-2, le=2, description="The same, for each time it does.")
-    seed: int | None = Field(default=None, ge=0, description="Makes sampling repeatable.")
+    frequency_penalty: float = Field(
+        default=0,
+        ge=-2,
+        le=2,
+        description="This is subtracted from a token's logit once for each time that the answer already has "
+        "the token.",
+    )
+    seed: int | None = Field(
+        default=None, ge=0, description="The random seed. Set it to make sampling repeatable."
+    )
     stop: tuple[Annotated[str, Field(min_length=1, max_length=200)], ...] = Field(
-        default=(), max_length=16, description="End the answer before this text."
+        default=(),
+        max_length=16,
+        description="End the answer just before this text. Repeat the option for more stop strings.",
     )
 
     def with_seed(self) -> Self:
-        """One is drawn where sampling needs it, so that a saved answer can be repeated."""
+        """Return settings with a random seed if sampling needs one, so that the answer can be repeated."""
         is_random = self.temperature > 0 and self.seed is None
         return self.model_copy(update={"seed": secrets.randbits(32)}) if is_random else self
 
 
 class CompileSettings(BaseModel):
-    target: Target = Field(default="inf2", description="cpu is a rehearsal, which needs no Neuron SDK.")
-    precision: Precision = Field(default="bfloat16", description="What the graphs compute in.")
-    buckets: int = Field(
-        default=3, ge=1, le=6, description="How many context lengths; each is a quarter of the next."
+    target: Target = Field(
+        default="inf2",
+        description="The hardware to compile for. cpu makes a rehearsal: the graphs are traced for the CPU, "
+        "which needs no Neuron SDK.",
     )
-    frame_batch: int = Field(default=2, ge=1, le=64, description="Frames in one call of the vision graph.")
+    precision: Precision = Field(
+        default="bfloat16", description="The floating-point type that the compiled graphs compute in."
+    )
+    buckets: int = Field(
+        default=3,
+        ge=1,
+        le=6,
+        description="The number of context lengths to compile graphs for. The longest is the context "
+        "window, and each further one is a quarter of the one before.",
+    )
+    frame_batch: int = Field(
+        default=2,
+        ge=1,
+        le=64,
+        description="The number of frames that the vision encoder's graph takes in one call.",
+    )
 
 
 def describe_setting_error(error: ValidationError) -> str:
-    """The first rejected setting, as one sentence."""
+    """Describe the first rejected setting in one sentence."""
     problem = error.errors()[0]
     name = str(problem["loc"][0]).replace("_", "-")
     return f"The setting {name} cannot be {problem['input']!r:.60}: {problem['msg'].lower()}."

@@ -1,1 +1,1 @@
-"""The ways in. They render what `pipeline.Chat` yields, and hold no model logic."""
+"""The user interfaces: CLI, web pages, HTTP API and desktop window. They hold no model logic."""

@@ -1,4 +1,4 @@
-"""One port for the page, its files, the reviews and the API."""
+"""Assembles the web server, which serves the chat page, the review pages and the API on one port."""
 
 import socket
 import threading
@@ -13,7 +13,7 @@ from ui.api.app import add_api
 from ui.api.service import ApiService
 from ui.server.app import HttpServer, base_app
 from ui.server.desktop_auth import DesktopAuthMiddleware
-from ui.server.guests import keep_expiring
+from ui.server.guests import expire_periodically
 from ui.server.policy import Policy
 from ui.web.app import mount_chat_page
 from ui.web.review.app import add_review_pages
@@ -30,7 +30,7 @@ class WebServer(HttpServer):
         policy: Policy | None = None,
         key: str = "",
     ) -> None:
-        """With a `key`, only the desktop window that presents it is let in."""
+        """If `key` is given, only the desktop window that presents the key gets access."""
         policy = policy or Policy()
         self._tabs = tabs = Tabs(chat, services, policy)
         api = ApiService(chat, services, policy)
@@ -44,14 +44,14 @@ class WebServer(HttpServer):
         if key:
             app.add_middleware(DesktopAuthMiddleware, key, listener.getsockname()[1])
         closed = threading.Event()
-        # Also without --guests, for those of an earlier run.
+        # This also runs without --guests, because an earlier run may have left guests' chats behind.
         threading.Thread(
-            target=keep_expiring, args=(services, policy.guest_hours, closed), daemon=True
+            target=expire_periodically, args=(services, policy.guest_hours, closed), daemon=True
         ).start()
 
         def close() -> None:
             closed.set()
-            tabs.close_all()  # saves the answers under way
+            tabs.close_all()  # This saves the answers that are in progress.
             api.close()
             live.close()
             review_service.close()
@@ -60,5 +60,5 @@ class WebServer(HttpServer):
         super().__init__(app, listener, close)
 
     def show_progress(self, progress: Progress) -> None:
-        """Tell the pages how the model's loading is going."""
+        """Show the progress of loading the model on every open page."""
         self._tabs.loading = progress

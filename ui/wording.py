@@ -1,4 +1,4 @@
-"""Figures in words, the same on the page and in the terminal."""
+"""Formats media details, model names and timings in the same way for the page and the terminal."""
 
 from pipeline import Done
 from pipeline.conversation import MediaInfo, ModelIdentity
@@ -32,6 +32,7 @@ def hours(number: float) -> str:
 
 
 def figures(done: Done) -> str:
+    """Summarize an answer's time to first token, decode speed and cached prompt tokens in one line."""
     parts = ["Stopped"] if done.finish == "stopped" else []
     if done.ttft_s is not None:
         parts.append(f"{done.ttft_s:.{2 if done.ttft_s < 10 else 1}f} s to first token")

@@ -1,4 +1,4 @@
-"""Makes the examples from scikit-image's photos: `python generate.py SKIMAGE_DATA_FOLDER`."""
+"""Generates the example files from scikit-image's photos: `python generate.py SKIMAGE_DATA_FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 HERE = Path(__file__).parent
 SIZE = (600, 400)
 FPS = 24
-SECONDS_A_SCENE = 2
+SECONDS_PER_SCENE = 2
 
 
 def main(photos: Path) -> None:
@@ -22,7 +22,7 @@ def main(photos: Path) -> None:
         stream.width, stream.height = SIZE
         for name in ("rocket.jpg", "coffee.png", "chelsea.png"):
             scene = ImageOps.fit(Image.open(photos / name).convert("RGB"), SIZE)
-            for index in range(FPS * SECONDS_A_SCENE):
+            for index in range(FPS * SECONDS_PER_SCENE):
                 x, y = (side * 0.03 * index / FPS for side in SIZE)  # a slow zoom
                 frame = scene.resize(SIZE, Image.Resampling.LANCZOS, (x, y, SIZE[0] - x, SIZE[1] - y))
                 video.mux(stream.encode(av.VideoFrame.from_image(frame)))

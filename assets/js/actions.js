@@ -1,4 +1,5 @@
-// What each button does. A button names its handler in `data-action`, which is given the rest of its data.
+// Defines what each button does. A button names its handler in `data-action`, and the handler receives the button's
+// data attributes.
 
 import { openCamera } from "./camera.js";
 import { $, confirmed, make, showProblem } from "./dom.js";
@@ -10,7 +11,7 @@ import * as stage from "./stage.js";
 
 export const isNarrow = () => matchMedia("(max-width: 768px)").matches;
 
-/** On a phone the sidebar covers the page. */
+/** Close the sidebar, which covers the page on a phone. */
 export function closeSidebar() {
   $("#sidebar.open .toggle-button")?.click();
 }
@@ -31,7 +32,7 @@ function send(suggestion) {
   return draft.send(suggestion);
 }
 
-/** An animation, because a class would be lost when a streaming answer is redrawn. */
+/** Flash a button. This uses an animation, because a class would be lost when a streaming answer is redrawn. */
 const flash = (button) => button.animate({ color: ["var(--ok)", "var(--ok)"], scale: [1.15, 1] }, 900);
 
 export const actions = {
@@ -55,7 +56,7 @@ export const actions = {
 
   async jump({ target, time }) {
     stage.select(target);
-    await null; // the click's own render loads that video first
+    await null; // Wait for this click's render, which loads the selected video.
     player.seek(Number(time));
   },
 
@@ -120,7 +121,7 @@ export const actions = {
     if (navigator.clipboard) {
       await navigator.clipboard.writeText(text);
     } else {
-      // Plain HTTP from another machine has no clipboard API.
+      // The clipboard API is unavailable over plain HTTP from another machine.
       const holder = document.body.appendChild(make("textarea", { value: text }));
       holder.select();
       document.execCommand("copy");

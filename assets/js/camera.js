@@ -1,10 +1,10 @@
-// A photo or a clip from the camera.
+// Takes a photo or records a clip with the camera.
 
 import { $, make, showProblem } from "./dom.js";
 
 export async function openCamera(attach) {
   if (!navigator.mediaDevices) {
-    // Plain HTTP from another machine has no camera API, but a phone's file picker has a camera.
+    // The camera API is unavailable over plain HTTP from another machine, but a phone's file picker can use the camera.
     const picker = make("input", { type: "file", accept: "image/*,video/*" });
     picker.setAttribute("capture", "environment");
     picker.onchange = () => attach([...picker.files]);

@@ -1,6 +1,6 @@
 export const $ = (selector) => document.querySelector(selector);
 
-/** An element. Strings among the children become text, never markup. */
+/** Create an element. String children become text, never markup. */
 export function make(tag, properties = {}, ...children) {
   const { data = {}, ...rest } = properties;
   const element = Object.assign(document.createElement(tag), rest);
@@ -9,7 +9,7 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
-/** Rebuild an element's children only when `key` changes, so that a press or the focus is not lost. */
+/** Rebuild an element's children only when `key` changes, so that a click or the focus is not lost. */
 export function fill(element, key, build) {
   const text = JSON.stringify(key);
   if (element.dataset.key === text) return;

@@ -1,4 +1,4 @@
-// The message being written: its text, its files, and whether it edits an earlier one.
+// Manages the draft, which is the message being written: its text, its files, and the turn that it edits, if any.
 
 import { $, fill, make, pictureUrl, showProblem } from "./dom.js";
 import { memory } from "./memory.js";
@@ -7,9 +7,9 @@ import { act, upload } from "./server.js";
 const MAX_FILES = 32;
 const saved = memory("sessionStorage", "frametalk.draft");
 
-// Each has a `name`. While it uploads it has a `status`; once it is stored, an `id` and a description.
+// Each file has a `name`. It has a `status` while it uploads, and an `id` and a description once it is stored.
 export let files = [];
-let editing = null; // the turn, and the draft that was put aside for it
+let editing = null; // the turn being edited, and the draft that was set aside for the edit
 let sending = false;
 let changed = () => {};
 
@@ -19,7 +19,7 @@ export function onChange(callback) {
 
 const storedIds = () => files.filter((file) => file.id).map((file) => file.id);
 
-/** The draft outlives a reload, which Gradio also does by itself after losing the server. */
+/** Keep the draft across reloads. Gradio also reloads the page by itself after it loses the server. */
 export function keepAcrossReloads() {
   const kept = saved.read();
   if (kept?.text || kept?.files.length) restore(kept);
@@ -29,7 +29,7 @@ export function keepAcrossReloads() {
   });
 }
 
-/** Have the server start on the files, or start again: the prompt before them may have changed. */
+/** Have the server prefill the draft's files. Call this again whenever the prompt before them may have changed. */
 export function watchFiles() {
   return act("attach", { files: editing ? [] : storedIds() });
 }
@@ -52,7 +52,7 @@ export function attach(chosen) {
   }
 }
 
-/** Attach a file that the server is making, in place of the one with the id `replacing`, if that is here. */
+/** Attach a file that the server is still creating. It replaces the draft's file with the id `replacing`, if any. */
 export function attachStored(name, making, replacing) {
   showProblem("");
   const stored = making.then((description) => {
@@ -87,7 +87,9 @@ export async function remove(index) {
   await watchFiles();
 }
 
-/** Send what is typed, or else `suggestion`. It leaves the box only once the server has it. */
+/**
+ * Send `suggestion` if it is given, or else the typed text. The box is cleared only once the server has the message.
+ */
 export async function send(suggestion) {
   const box = $("#question");
   if (sending || !(suggestion || box.value.trim() || files.length)) return;
@@ -98,7 +100,7 @@ export async function send(suggestion) {
   const typed = suggestion ? "" : box.value;
   await Promise.all(sent.map((file) => file.stored));
   sent = sent.filter((file) => !file.isReplaced);
-  // A question whose file was refused or removed meanwhile stays in the box.
+  // If one of its files was rejected or removed in the meantime, the question stays in the box.
   if (sent.every((file) => files.includes(file))) {
     const text = suggestion || typed.trim() || "Describe this";
     if (await act("send", { text, files: sent.map((file) => file.id), turn: editing?.turn })) {
@@ -112,7 +114,7 @@ export async function send(suggestion) {
   changed();
 }
 
-/** Put a message back into the draft, before whatever is there already. */
+/** Put a message back into the draft, before the draft's current text and files. */
 export function restore(draft) {
   const box = $("#question");
   box.value = [draft.text, box.value].filter(Boolean).join("\n");

@@ -1,4 +1,4 @@
-// Under the player: the video's transcript, or what a search found in it and in the frames.
+// Fills the panel under the player with the video's transcript, or with search results from its speech and frames.
 
 import { $, fill, make, thumbnail } from "./dom.js";
 import { poll } from "./server.js";
@@ -32,7 +32,7 @@ export function markLine(time) {
   if (line === old) return;
   old?.classList.remove("current");
   line?.classList.add("current");
-  // Not scrollIntoView, which would move the player out of sight too.
+  // scrollIntoView is not used, because it would also scroll the player out of view.
   if (line && !list.matches(":hover")) list.scrollTop = line.offsetTop - list.clientHeight / 3;
 }
 

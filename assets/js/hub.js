@@ -1,14 +1,19 @@
-// Inside the Hugging Face hub's frame.
+// Adapts the page to running inside the Hugging Face Hub's iframe.
 
 const HUB = "https://huggingface.co";
 const PATIENCE_MS = 3000;
 
-/** The hub sizes its frame to the page, and this page sizes itself to its frame. Gradio then takes the window's height. */
+/**
+ * Tell Gradio to use the window's height. This is needed because the Hub sizes its iframe to the page, while this page
+ * sizes itself to the iframe.
+ */
 export function fillFrame() {
   if (parent !== window) document.documentElement.dataset.gradioCover = "";
 }
 
-/** The headers that charge a ZeroGPU call to the visitor's account. Gradio has found out whether the hub gives any. */
+/**
+ * Get the headers that charge a ZeroGPU call to the visitor's account, if Gradio has found that the Hub provides them.
+ */
 export function quotaHeaders() {
   if (!window.supports_zerogpu_headers) return {};
   const { port1, port2 } = new MessageChannel();

@@ -60,11 +60,11 @@ function listenForClicks(render) {
 function listenForFiles() {
   $("#picker").addEventListener("change", ({ target }) => {
     draft.attach([...target.files]);
-    target.value = ""; // or choosing the same file again would do nothing
+    target.value = ""; // Otherwise choosing the same file again would fire no event.
   });
   document.addEventListener("paste", (event) => {
     const { files, types } = event.clipboardData;
-    // Office programs put a picture of copied text beside the text itself.
+    // Office programs copy text together with an image of that text. Paste only the text.
     if (!files.length || (types.includes("text/plain") && types.includes("text/html"))) return;
     event.preventDefault();
     draft.attach([...files]);
@@ -89,7 +89,7 @@ function listenForTyping(render) {
   });
 }
 
-/** Keep the end in view while an answer grows, unless the reader has scrolled up. */
+/** Keep the transcript scrolled to the end while an answer grows, unless the user has scrolled up. */
 function followTranscript() {
   const transcript = $("#transcript");
   let pinned = true;

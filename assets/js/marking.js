@@ -1,10 +1,11 @@
-// Marking a region by box or brush. It is drawn on a small copy, and the server cuts it from the original.
+// Lets the user mark a region with a box or a brush. The mask is drawn on a downscaled copy, and the server cuts the
+// region from the original.
 
 import { $, confirmed } from "./dom.js";
 
-const BRUSH_SHARE = 0.07; // of the picture's longer side
+const BRUSH_SHARE = 0.07; // the brush width, as a fraction of the image's longer side
 
-/** Resolves to a mask as a PNG, opaque where it is marked, or to null. */
+/** Resolve to a PNG mask that is opaque in the marked region, or to null if the user cancels. */
 export async function markRegion(pictureUrl) {
   const [dialog, picture, canvas] = [$("#marking"), $("#marking img"), $("#marking canvas")];
   picture.src = pictureUrl;

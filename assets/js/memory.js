@@ -1,6 +1,9 @@
-// What the browser keeps under a key. In another site's frame it may refuse, and then nothing is kept.
+// Stores a JSON value in the browser. Inside another site's iframe the browser may deny access, and nothing is stored.
 
-/** `storage` is "localStorage" or "sessionStorage", whose mere mention throws where it is refused. */
+/**
+ * Return a reader and a writer for `key`. `storage` is the name "localStorage" or "sessionStorage", because merely
+ * accessing either object throws when access is denied.
+ */
 export function memory(storage, key) {
   try {
     const store = window[storage];

@@ -1,9 +1,9 @@
-// The picture on the stage: a video, its preview where the browser cannot play it, or a still.
+// Controls the player. It shows a video, a preview if the browser cannot play the original, or a still image.
 
 import { $, pictureUrl } from "./dom.js";
 import { poll } from "./server.js";
 
-let file = null; // what is loaded, as the stage knows it
+let file = null; // the description of the loaded file
 let showsStills = false;
 let stillTime = 0;
 let previewing = null; // aborts the wait for a preview
@@ -12,7 +12,7 @@ let onTime = () => {};
 export function start(callback) {
   const player = $("#player");
   onTime = callback;
-  // A codec that the browser lacks may raise no error, only an empty picture.
+  // An unsupported codec may raise no error, and only give a video width of zero.
   player.addEventListener("loadedmetadata", () => player.videoWidth || fallBack());
   player.addEventListener("error", () => player.getAttribute("src") && fallBack());
   player.addEventListener("timeupdate", () => showsStills || onTime(player.currentTime));
@@ -24,13 +24,13 @@ export const pause = () => $("#player").pause();
 
 export function seek(time) {
   stillTime = time;
-  // A little past the frame's start, which the browser may round to the frame before.
+  // Seek slightly past the frame's start, because the browser may round the exact time to the previous frame.
   if (showsStills) showStill();
   else $("#player").currentTime = time + 0.002;
   onTime(time);
 }
 
-/** `url` is the browser's own copy, from which a video plays while it is still being uploaded. */
+/** Load a file. `url` is the browser's local copy, which lets a video play while it is still uploading. */
 export function load(chosen, url) {
   const player = $("#player");
   previewing?.abort();
@@ -47,7 +47,7 @@ export function load(chosen, url) {
   }
 }
 
-/** The loaded file has now been stored, and so has pictures and can have a preview. */
+/** Handle the end of the loaded file's upload. From then on, the server can provide stills and a preview. */
 export function stored(description) {
   file = description;
   if (!showsStills) return;

@@ -1,4 +1,4 @@
-// The buttons that point the next question at a part of the file on the stage.
+// Implements the buttons that direct the next question at a frame, a region or a time range of the current file.
 
 import { $, clock, pictureUrl, showProblem } from "./dom.js";
 import * as draft from "./draft.js";
@@ -7,9 +7,12 @@ import * as player from "./player.js";
 import { cut } from "./server.js";
 import * as stage from "./stage.js";
 
-let rangeStart = null; // a video's id, and a time in it
+let rangeStart = null; // the video's id and the start time, while a range is being marked
 
-/** With several videos in the chat, the question has to say which. */
+/**
+ * Return `before` plus the current video's name if the chat has several videos, because the question must then name
+ * one.
+ */
 export const namingVideo = (before) => (stage.videoCount > 1 ? `${before}${stage.current.name}` : "");
 
 export function attachFrame() {
@@ -24,7 +27,7 @@ export async function attachRegion() {
   if (mask) attachCut(file, time, mask);
 }
 
-/** The first press takes the range's start from the player, and the second its end. */
+/** Mark a time range. The first click takes its start from the player, and the second click takes its end. */
 export function markRange() {
   const [id, time] = [stage.current.id, player.currentTime()];
   const start = rangeStart?.id === id ? rangeStart.time : null;
@@ -44,7 +47,7 @@ export function render() {
 
 function attachCut(file, time, mask) {
   stage.select(file.id);
-  // A photo that has not been sent gives way to its region, which is quicker, and clearer to the model.
+  // The region replaces a photo that has not been sent yet. That is faster, and less ambiguous for the model.
   const replaced = file.kind === "image" ? file.id : null;
   if (replaced) stage.keepAside({ ...file, status: "", seen: "" });
   draft.attachStored(file.name, cut(file.id, time, mask), replaced);

@@ -1,4 +1,4 @@
-// Talking to the server: actions, one at a time and in order, and uploads.
+// Sends actions to the server, one at a time and in order. It also uploads files and polls background tasks.
 
 import { showProblem } from "./dom.js";
 import { quotaHeaders } from "./hub.js";
@@ -17,7 +17,7 @@ export function connect(bridge) {
 
 export const openChat = () => chat;
 
-/** Resolves to the reply or, once the problem has been shown, to null. */
+/** Send an action and resolve to its reply. On an error, show the error and resolve to null. */
 export function act(name, details = {}) {
   previous = previous.then(async () => {
     const action = { name, tab, chat, settings: answerSettings(), ...details };
@@ -28,7 +28,7 @@ export function act(name, details = {}) {
     }
     chat = reply.chat;
     const url = new URL(location);
-    url.searchParams.set("chat", chat); // so that a reload opens it again
+    url.searchParams.set("chat", chat); // A reload then reopens this chat.
     url.searchParams.delete("file");
     history.replaceState(null, "", url);
     gradio.follow(tab);
@@ -43,7 +43,7 @@ async function post(action) {
   return (await fetch("page/actions", { method: "POST", headers, body: JSON.stringify(action) })).json();
 }
 
-/** Resolves to the stored file's description. XMLHttpRequest, because fetch reports no progress. */
+/** Upload a file and resolve to its description. This uses XMLHttpRequest, because fetch reports no upload progress. */
 export function upload(file, signal, onProgress, root = "") {
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
@@ -61,7 +61,7 @@ export function upload(file, signal, onProgress, root = "") {
   });
 }
 
-/** Resolves to the description of a new file: a frame of this one, or the part of it under the mask. */
+/** Cut out a frame, or the part of it under the mask, as a new upload. Resolve to that upload's description. */
 export async function cut(id, time, mask) {
   const response = await fetch(`page/uploads/${id}/cut?time=${time}`, { method: "POST", body: mask });
   const reply = await response.json();
@@ -69,7 +69,7 @@ export async function cut(id, time, mask) {
   return reply;
 }
 
-/** Each reply about background work, until one is final or `signal` aborts. */
+/** Poll a background task and yield each reply, until a reply is final or `signal` aborts. */
 export async function* poll(url, signal) {
   for (let pending = true; pending; await new Promise((resolve) => setTimeout(resolve, POLL_MS))) {
     const reply = await fetch(url, { signal })

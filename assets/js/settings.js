@@ -1,4 +1,4 @@
-// The settings' values, which this browser remembers.
+// Keeps the values of the answer settings in the browser's local storage.
 
 import { memory } from "./memory.js";
 
@@ -14,7 +14,7 @@ export function recall(names, defaults) {
   return names.map((name, index) => values[name] ?? defaults[index]);
 }
 
-/** As the server takes them: an empty field means the default. */
+/** Return the settings in the form that the server takes. Empty fields are omitted, so that their defaults apply. */
 export function answerSettings() {
   const given = { ...values, stop: (values.stop ?? "").split("\n").filter(Boolean) };
   return Object.fromEntries(Object.entries(given).filter(([, value]) => value !== "" && value !== null));

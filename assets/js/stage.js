@@ -1,12 +1,12 @@
-// The file on the stage, with the filmstrip of the frames that the model gets.
+// Renders the stage: the pane that shows the selected file, with a filmstrip of the frames that the model gets.
 
 import { $, fill, make, thumbnail } from "./dom.js";
 import * as finder from "./finder.js";
 import * as player from "./player.js";
 
-let selected = null; // an upload's id, or a draft's file that may not have one yet
-let loaded = { choice: null, id: undefined }; // what the player holds, and its id when it was last told
-let aside = {}; // photos that a region of them has replaced in the draft, by id
+let selected = null; // an upload id, or a draft file that may not have an id yet
+let loaded = { choice: null, id: undefined }; // the file in the player, and the id that the player last got for it
+let aside = {}; // photos that were replaced in the draft by one of their regions, keyed by id
 export let current = null;
 export let videoCount = 0;
 
@@ -57,7 +57,7 @@ export function render(state, draftFiles) {
   fill($("#file-list"), [current.id, others.map((file) => file.id)], () => others.map(fileButton));
 }
 
-/** A video is not loaded again when its upload ends. */
+/** Load the current file into the player if it has changed. A video is not reloaded when its upload finishes. */
 function load(draftFiles) {
   const { choice, id } = loaded;
   if (current && (choice === current || (current.id && idOf(choice) === current.id))) {

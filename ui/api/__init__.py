@@ -1,1 +1,1 @@
-"""The HTTP interface for programs, on the same server, engine and caches as the page."""
+"""The HTTP API. It shares its server, engine and caches with the chat page."""

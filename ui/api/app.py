@@ -1,4 +1,4 @@
-"""The API's routes on an app, with their description and the metrics."""
+"""Adds the API's routes to an app, along with /docs, /openapi.json, /health and /metrics."""
 
 from typing import Any
 
@@ -16,8 +16,8 @@ from ui.api.service import ApiService
 from ui.server.templates import render
 
 ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Error, "description": "The request is refused"},
-    "5XX": {"model": Error, "description": "The model is loading, or has failed"},
+    "4XX": {"model": Error, "description": "The request was rejected"},
+    "5XX": {"model": Error, "description": "The model is still loading, or it has failed"},
 }
 
 
@@ -28,7 +28,7 @@ def add_api(app: FastAPI, api: ApiService, services: Services) -> None:
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics() -> Response:
-        """Prometheus' text format. It counts the page's and the reviews' answers too."""
+        """Return metrics in Prometheus text format. They include the chat page's and reviews' answers."""
         return Response(generate_latest(services.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     app.include_router(router)
@@ -41,7 +41,7 @@ def add_api(app: FastAPI, api: ApiService, services: Services) -> None:
 
     @app.get("/health", responses={503: {"description": "The model is loading"}})
     async def health() -> JSONResponse:
-        """200 once the model is ready. It needs no credentials."""
+        """Return 200 once the model is ready, and 503 before that. No credentials are needed."""
         return JSONResponse({"status": "ready" if chat.model else "loading"}, 200 if chat.model else 503)
 
     @app.get("/openapi.json", include_in_schema=False)
@@ -52,5 +52,5 @@ def add_api(app: FastAPI, api: ApiService, services: Services) -> None:
 
     @app.get("/docs", include_in_schema=False)
     def documentation() -> Response:
-        # Not Swagger's page, which loads its scripts from another host.
+        # Swagger UI is not used, because it loads its scripts from another host.
         return HTMLResponse(render("api", spec=app.openapi()))

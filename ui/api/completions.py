@@ -1,4 +1,4 @@
-"""OpenAI's chat completions, and its list of models."""
+"""Implements the OpenAI-compatible routes /v1/chat/completions and /v1/models."""
 
 import json
 import secrets
@@ -26,20 +26,20 @@ def completion_routes(service: ApiService) -> APIRouter:
 
     @router.get("/models")
     async def list_models() -> Json:
-        """The one model that answers."""
+        """List the one model that this server runs."""
         model = {"id": service.model_name, "object": "model", "created": started, "owned_by": "frametalk"}
         return {"object": "list", "data": [model | {"max_model_len": service.chat.runner().answerer.context}]}
 
     @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
     async def complete_chat(request: Request, body: ChatRequest) -> Response:
-        """Answer the last message, whole or as server-sent events."""
+        """Answer the last message, either in one response or as a stream of server-sent events."""
         head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": service.model_name,
         }
         pieces = _pieces(service, request, body)
-        # Before any header is sent, so that whatever is wrong with the request has its status.
+        # Wait for the first piece before sending any header, so that a bad request gets an error status.
         first = await anext(pieces)
         if body.stream:
             events = _events(head, first, pieces, body.stream_options.include_usage)
@@ -48,20 +48,20 @@ def completion_routes(service: ApiService) -> APIRouter:
         *_, done = first, *[piece async for piece in pieces]
         assert isinstance(done, Done)
         message = {"role": "assistant", "content": done.answer, "refusal": None}
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _reason(done)}
-        whole = {
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": _finish_reason(done)}
+        completion = {
             "object": "chat.completion",
             "choices": [choice],
             "usage": _usage(done),
             "notices": done.notices,
         }
-        return JSONResponse(head | whole)
+        return JSONResponse(head | completion)
 
     return router
 
 
 async def _pieces(service: ApiService, request: Request, body: ChatRequest) -> AsyncIterator[Text | Done]:
-    """`Done` comes last, and only for an answer that has really ended."""
+    """Yield the answer's text and then `Done`. Raise a 503 error if the answer is stopped before its end."""
     owner, done = owner_of(request), None
 
     def work(stop: threading.Event) -> Generator[Event, None, None]:
@@ -83,11 +83,11 @@ async def _pieces(service: ApiService, request: Request, body: ChatRequest) -> A
 async def _events(
     head: Json, first: Text | Done, rest: AsyncIterator[Text | Done], with_usage: bool
 ) -> AsyncIterator[str]:
-    def chunk(delta: Json | None, reason: str | None = None, **more: object) -> str:
+    def chunk(delta: Json | None, reason: str | None = None, **extra_fields: object) -> str:
         choices = (
             [] if delta is None else [{"index": 0, "delta": delta, "logprobs": None, "finish_reason": reason}]
         )
-        return _event(head | {"object": "chat.completion.chunk", "choices": choices, **more})
+        return _event(head | {"object": "chat.completion.chunk", "choices": choices, **extra_fields})
 
     yield chunk({"role": "assistant", "content": ""})
     try:
@@ -98,7 +98,7 @@ async def _events(
     except (FrametalkError, HTTPException) as error:
         yield _event(api_error(500, getattr(error, "detail", str(error))))
         return
-    yield chunk({}, _reason(piece), notices=piece.notices)
+    yield chunk({}, _finish_reason(piece), notices=piece.notices)
     if with_usage:
         yield chunk(None, usage=_usage(piece))
     yield "data: [DONE]\n\n"
@@ -108,7 +108,7 @@ def _event(data: Json) -> str:
     return f"data: {json.dumps(data)}\n\n"
 
 
-def _reason(done: Done) -> str:
+def _finish_reason(done: Done) -> str:
     return "length" if done.finish == "length" else "stop"
 
 

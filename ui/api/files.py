@@ -1,4 +1,4 @@
-"""OpenAI's files: a video is uploaded once, and stays until it is deleted."""
+"""Implements the OpenAI-compatible /v1/files routes. An uploaded file is kept until it is deleted."""
 
 from typing import Annotated, Any
 
@@ -24,7 +24,7 @@ def stored_file(services: Services, owner: Owner, file_id: str) -> Upload:
 def file_routes(services: Services) -> APIRouter:
     router, uploads = APIRouter(prefix="/v1/files"), services.uploads
 
-    def described(request: Request, sha256: str | None = None) -> dict[str, Json]:
+    def file_objects(request: Request, sha256: str | None = None) -> dict[str, Json]:
         return {
             upload.id: {"id": f"file-{upload.id}", "object": "file", "filename": upload.name}
             | {"bytes": uploads.size(upload.sha256), "created_at": int(created)}
@@ -36,25 +36,25 @@ def file_routes(services: Services) -> APIRouter:
     def upload_file(
         request: Request, file: UploadFile, purpose: Annotated[str, Form()] = "user_data"
     ) -> Json:
-        """Store a video, a photo or subtitles, whatever the purpose."""
+        """Store a video, a photo or a subtitle file. The purpose field is ignored."""
         chunks = iter(lambda: file.file.read(2**20), b"")
         upload = History(services, owner_of(request).api_files).receive(file.filename or "the file", chunks)
-        return described(request, upload.sha256)[upload.id]
+        return file_objects(request, upload.sha256)[upload.id]
 
     @router.get("")
     def list_files(request: Request) -> Json:
-        """This key's files, the newest first."""
-        return {"object": "list", "data": list(described(request).values()), "has_more": False}
+        """List the files that were uploaded with this API key, newest first."""
+        return {"object": "list", "data": list(file_objects(request).values()), "has_more": False}
 
     @router.get("/{file_id}")
     def describe_file(request: Request, file_id: str) -> Json:
-        """One file's name, size and time."""
+        """Return a file's name, size and upload time."""
         upload = stored_file(services, owner_of(request), file_id)
-        return described(request, upload.sha256)[upload.id]
+        return file_objects(request, upload.sha256)[upload.id]
 
     @router.delete("/{file_id}")
     def delete_file(request: Request, file_id: str) -> Json:
-        """Remove it, with all that is cached of it unless something else has the same bytes."""
+        """Delete a file. Its cached data is deleted too, unless another upload has the same content."""
         History(services, owner_of(request).api_files).detach(
             [stored_file(services, owner_of(request), file_id)]
         )

@@ -1,4 +1,4 @@
-"""A message's parts as text and stored files."""
+"""Converts the content parts of an API message into text and stored uploads."""
 
 import base64
 import re
@@ -23,11 +23,11 @@ FILE_ID = re.compile(r"file-[0-9a-f]{32}")
 
 @dataclass(frozen=True)
 class MediaResolver:
-    """For one request."""
+    """Resolves one request's media (file ids, paths, URLs and base64 data) to uploads."""
 
     allowed: MediaAllowlist
     take: Take
-    stored: Callable[[str], Upload]  # by a file's id
+    stored: Callable[[str], Upload]  # looks up an upload by its file id
 
     def resolve(self, message: schema.ChatMessage, number: int) -> ClientMessage:
         role = "system" if message.role == "developer" else message.role
@@ -48,7 +48,7 @@ class MediaResolver:
         path = self.allowed.path(name)
         return self.take(path.name, partial(media.read_chunks, path, path.name, DEFAULT_FPS))
 
-    def _upload(self, part: schema.Part, place: str) -> Upload:
+    def _upload(self, part: schema.Part, field_path: str) -> Upload:
         if isinstance(part, schema.FilePart) and part.file.file_id:
             return self.stored(part.file.file_id)
         source = _source(part).strip()
@@ -64,9 +64,9 @@ class MediaResolver:
             data = base64.b64decode("".join(encoded.split()), validate=True)
         except ValueError as error:
             raise UnreadableError(
-                place, "it is not base64, a data URL, an http(s) URL or a file's id"
+                field_path, "it is not base64, a data URL, an http(s) URL or a file's id"
             ) from error
-        return self.take(place, lambda: [data])
+        return self.take(field_path, lambda: [data])
 
 
 def _source(part: schema.Part) -> str:

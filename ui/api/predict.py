@@ -1,4 +1,4 @@
-"""`/predict`, as the batch clients of research servers call it."""
+"""Implements /predict, the batch route that clients of research servers call."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ from ui.api.schema import Prediction, PredictRequest
 from ui.api.service import ApiService
 from ui.server.auth import owner_of
 
-BATCH = 8  # half of what the engine runs at once, so that others get in
+BATCH = 8  # This is half of the engine's maximum batch size, which leaves room for other requests.
 
 
 def predict_routes(service: ApiService) -> APIRouter:
@@ -22,7 +22,7 @@ def predict_routes(service: ApiService) -> APIRouter:
 
     @router.post("/predict")
     async def predict(request: Request, body: PredictRequest) -> Prediction:
-        """Answer each input by itself, in one batch. If any cannot be read, none is answered."""
+        """Answer a batch of independent inputs. If any input cannot be read, the whole request fails."""
         _, owner, started = service.model_name, owner_of(request), time.perf_counter()
         settings = AnswerSettings(temperature=body.temperature, max_tokens=body.max_new_tokens)
 
@@ -45,7 +45,7 @@ def predict_routes(service: ApiService) -> APIRouter:
                 try:
                     yield from threads.map(answer, questions)
                 finally:
-                    stop.set()  # after a failure, for those under way
+                    stop.set()  # After a failure, this stops the answers that are still running.
 
         with service.running(request, work) as answers:
             dones = [done async for done in answers]

@@ -1,4 +1,4 @@
-"""What programs send and get. A field that is not listed is refused by name."""
+"""Defines the API's request and response bodies. An unknown field is rejected, and the error names it."""
 
 from typing import Annotated, Any, Literal
 
@@ -16,19 +16,29 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
-        """Clients write null for what they leave out, whatever its name."""
+        """Drop null fields, even unknown ones, because clients send null for options that they do not set."""
         return {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
 
 
 class Url(Strict):
-    url: str = Field(description="A data URL, bare base64, an http(s) or file URL, or a file's id.")
-    detail: Literal["auto", "high"] = Field(default="auto", description="The server's --detail decides.")
+    url: str = Field(
+        description="The file, as a data URL, plain base64, an http(s) or file URL, or the id of an "
+        "uploaded file."
+    )
+    detail: Literal["auto", "high"] = Field(
+        default="auto",
+        description="This has no effect. The server's --detail option sets the level of detail.",
+    )
 
 
 class Data(Strict):
-    data: str = Field(default="", description="Bare base64, or anything that a url can be.")
+    data: str = Field(
+        default="", description="The video, as plain base64 or in any other form that a url field accepts."
+    )
     url: str = ""
-    format: str = Field(default="", description="Not needed: a file is known by its content.")
+    format: str = Field(
+        default="", description="This is ignored. The format is detected from the file's content."
+    )
 
 
 class FileReference(Strict):
@@ -45,7 +55,7 @@ class TextPart(Strict):
 class ImagePart(Strict):
     type: Literal["image_url"]
     image_url: Url | str
-    uuid: str = Field(default="", description="Not needed: the caches go by content.")
+    uuid: str = Field(default="", description="This is ignored. The caches are keyed by the file's content.")
 
 
 class VideoPart(Strict):
@@ -65,15 +75,15 @@ class FilePart(Strict):
 
 
 Part = Annotated[TextPart | ImagePart | VideoPart | InputVideoPart | FilePart, Field(discriminator="type")]
-Nothing = Annotated[list[Any], Field(max_length=0)]
+EmptyList = Annotated[list[Any], Field(max_length=0)]
 StopString = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class ChatMessage(Strict):
     role: Literal["system", "developer", "user", "assistant"]
     content: list[Part] | str = ""
-    tool_calls: Nothing = []
-    annotations: Nothing = []
+    tool_calls: EmptyList = []
+    annotations: EmptyList = []
 
 
 class StreamOptions(Strict):
@@ -87,9 +97,13 @@ class TextFormat(Strict):
 
 class ChatRequest(Strict):
     messages: list[ChatMessage] = Field(min_length=1, max_length=1000)
-    model: str = Field(default="", description="Any name. The reply says which model answered.")
+    model: str = Field(
+        default="", description="Any name is accepted. The response names the model that answered."
+    )
     max_completion_tokens: int | None = Field(
-        default=None, ge=1, description="512, unless one of these two is set."
+        default=None,
+        ge=1,
+        description="The maximum number of tokens to generate. If it is not set, max_tokens applies.",
     )
     max_tokens: int = Field(default=AnswerSettings().max_tokens, ge=1)
     temperature: float = Field(default=0, ge=0, le=100)
@@ -102,17 +116,25 @@ class ChatRequest(Strict):
     stop: Annotated[list[StopString], Field(max_length=16)] | StopString = []
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
-    retrieval: bool = Field(default=False, description="Add the frames that the question names or is about.")
-    speech: bool = Field(default=False, description="Add what is said, from the sound or from subtitles.")
-    # Only as they are by default:
+    retrieval: bool = Field(
+        default=False,
+        description="Also give the model the video frames at times that the question names, and frames that "
+        "a search finds for it.",
+    )
+    speech: bool = Field(
+        default=False,
+        description="Also give the model the video's speech, transcribed from the audio or read from "
+        "subtitles.",
+    )
+    # These features are not supported, so only values that leave them off are accepted.
     n: Literal[1] = 1
     logprobs: Literal[False] = False
     logit_bias: Annotated[dict[str, float], Field(max_length=0)] = {}
-    tools: Nothing = []
+    tools: EmptyList = []
     tool_choice: Literal["none", "auto"] = "none"
     response_format: TextFormat = TextFormat(type="text")
     modalities: list[Literal["text"]] = []
-    # They change no answer:
+    # These fields are accepted and ignored.
     user: str = ""
     metadata: dict[str, Any] = {}
     store: bool = False
@@ -132,7 +154,8 @@ class ChatRequest(Strict):
             ),
             max_tokens=self.max_completion_tokens or self.max_tokens,
             top_p=self.top_p or 1,
-            top_k=max(self.top_k, 0) if self.top_p else 1,  # a top_p of 0 leaves the likeliest token
+            # A top_p of 0 keeps only the most likely token.
+            top_k=max(self.top_k, 0) if self.top_p else 1,
             seed=None if self.seed is None else self.seed % 2**64,
             stop=(self.stop,) if isinstance(self.stop, str) else tuple(self.stop),
         )
@@ -140,7 +163,11 @@ class ChatRequest(Strict):
 
 class Input(Strict):
     text_prompt: str
-    video_path: str | None = Field(default=None, description="Under --media-root, or relative to it.")
+    video_path: str | None = Field(
+        default=None,
+        description="The path of a file under the server's --media-root, either absolute or relative to "
+        "that folder.",
+    )
 
 
 class PredictRequest(Strict):
@@ -150,9 +177,9 @@ class PredictRequest(Strict):
 
 
 class Prediction(BaseModel):
-    predicted_texts: list[str] = Field(description="In the order of the inputs.")
-    proctime: float = Field(description="Seconds, for all.")
-    ntokens: int = Field(description="Generated, in all.")
+    predicted_texts: list[str] = Field(description="The answers, in the same order as the inputs.")
+    proctime: float = Field(description="The number of seconds that the whole batch took.")
+    ntokens: int = Field(description="The total number of tokens that were generated for the batch.")
 
 
 class ErrorDetails(BaseModel):

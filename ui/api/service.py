@@ -1,4 +1,4 @@
-"""A request's work on its own thread, for as long as its client is there."""
+"""Runs each API request on its own thread, and stops the request when its client disconnects."""
 
 import asyncio
 import threading
@@ -21,7 +21,7 @@ from ui.server.policy import Policy
 
 T = TypeVar("T")
 
-INLINE_MB = 2000  # for each visitor
+INLINE_MB = 2000  # the disk limit, per visitor, for media that is sent inside requests
 
 
 class ApiService:
@@ -50,20 +50,25 @@ class ApiService:
     def running(
         self, request: Request, work: Callable[[threading.Event], Generator[T, None, None]]
     ) -> Iterator[AsyncStream[T]]:
-        """The request's body must have been read, so that all there is left to hear is a disconnect."""
+        """Run `work` on a thread and yield its stream, which is closed if the client disconnects.
+
+        The request's body must already have been read, so that the next ASGI message can only be a
+        disconnect.
+        """
         with closing(AsyncStream(work)) as items:
-            listening = asyncio.ensure_future(request.receive())
-            listening.add_done_callback(lambda _: items.close())
+            disconnect = asyncio.ensure_future(request.receive())
+            disconnect.add_done_callback(lambda _: items.close())
             self._running.add(items)
             try:
                 yield items
             finally:
                 self._running.discard(items)
-                listening.cancel()
+                disconnect.cancel()
 
     def close(self) -> None:
         running = list(self._running)
         for items in running:
             items.close()
         for items in running:
-            items.thread.join(5)  # a thread that is inside a library when Python exits can abort it
+            # A thread that is still in native code when Python exits can abort the process.
+            items.thread.join(5)

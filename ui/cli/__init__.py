@@ -24,7 +24,7 @@ app.add_typer(review.app, name="review")
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Whatever the user can mend ends in one line and status 2."""
+    """Run the CLI. An error that the user can fix is printed as one line, with exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
     space.set_defaults()
     try:

@@ -1,4 +1,4 @@
-"""`frametalk ask`: a chat in the terminal."""
+"""`frametalk ask` runs a chat in the terminal."""
 
 import json
 import shlex
@@ -22,7 +22,7 @@ from pipeline.services import Services
 from pipeline.turn import ALL_SOURCES
 from ui import wording
 from ui.cli.files import local_file, mark_of, scratch_folder
-from ui.cli.options import option, options_for, or_variable, repeated
+from ui.cli.options import option, options_for, or_env_var, repeated_option
 from ui.cli.terminal import print_aside, print_error, printable, progress_line
 
 HINT = "Type a question. /attach FILE... adds files; also /timeline, /new and /quit. Ctrl-C stops an answer."
@@ -32,31 +32,47 @@ HINT = "Type a question. /attach FILE... adds files; also /timeline, /new and /q
 @options_for("answer_settings", AnswerSettings)
 def ask(
     files: Annotated[
-        list[str] | None, typer.Argument(help="Videos, photos, subtitles, folders of frames or URLs.")
+        list[str] | None,
+        typer.Argument(help="The videos, photos, subtitle files, folders of frames or URLs to ask about."),
     ] = None,
-    question: Annotated[list[str] | None, repeated("question", "One turn; repeat it for more.", "-q")] = None,
-    as_json: Annotated[bool, option("json", "Print one line of JSON a turn.")] = False,
+    question: Annotated[
+        list[str] | None,
+        repeated_option("question", "A question to ask. Repeat the option for follow-up questions.", "-q"),
+    ] = None,
+    as_json: Annotated[bool, option("json", "Print each answer as one line of JSON.")] = False,
     region: Annotated[
-        str | None, option("region", "Ask about this part of the file: X,Y,W,H in pixels.")
+        str | None,
+        option("region", "Ask about this rectangle of the file, given as X,Y,WIDTH,HEIGHT in pixels."),
     ] = None,
     mask: Annotated[
-        Path | None, option("mask", "Ask about the part that is bright or opaque in this picture.")
+        Path | None,
+        option("mask", "Ask about the part of the file that is bright or opaque in this mask image."),
     ] = None,
     at: Annotated[
-        str | None, option("at", "Ask about a video's frame at this time, or a region of it.")
+        str | None,
+        option(
+            "at",
+            "Ask about the video's frame at this time, such as 83.5 or 1:23. Add --region or --mask "
+            "to ask about a part of that frame.",
+        ),
     ] = None,
-    wait_for_index: Annotated[bool, option("wait_for_index", "Index a long video before answering.")] = False,
+    wait_for_index: Annotated[
+        bool, option("wait_for_index", "Build a long video's search index before answering.")
+    ] = False,
     *,
     settings: Settings,
     answer_settings: AnswerSettings,
 ) -> None:
-    """Ask about videos and photos. Without a question, chat interactively. The chat is not saved."""
-    questions = or_variable("question", question)
+    """Ask about videos and photos in the terminal.
+
+    Without --question, this starts an interactive chat. The chat is not saved.
+    """
+    questions = or_env_var("question", question)
     mark = mark_of(region, mask, at)
     if mark and len(files or []) != 1:
         raise FrametalkError("--region, --mask and --at are for exactly one file.")
     if questions and not wait_for_index:
-        # There is no idle moment in which to build an index. One that is cached is still searched.
+        # With --question there is no idle time in which to build an index. A cached index is still used.
         settings = settings.model_copy(update={"index_seconds": 0})
     with (
         scratch_folder() as scratch,
@@ -64,7 +80,8 @@ def ask(
     ):
         chat, catalog = Chat(services.settings, services=services), services.evidence(settings)
         terminal = TerminalChat(chat, catalog, answer_settings, as_json, wait_for_index, scratch)
-        terminal.attach(files or [], mark)  # before the model, which takes seconds to load
+        # Check the files first, because the model takes seconds to load.
+        terminal.attach(files or [], mark)
         with progress_line() as show:
             chat.load(show)
         for text in questions:
@@ -89,7 +106,7 @@ class TerminalChat:
         self._as_json = as_json
         self._wait_for = ALL_SOURCES if wait_for_index else (SourceName.SPEECH,)
         self._scratch = scratch
-        self._files: list[Path | MarkedFile] = []  # go with the next question
+        self._files: list[Path | MarkedFile] = []  # These are sent with the next question.
         self._chat_id = chat.new_id()
 
     def attach(self, arguments: Sequence[str], mark: Mark | None = None) -> None:
@@ -106,11 +123,12 @@ class TerminalChat:
         while True:
             if interactive:
                 print("> ", end="", file=sys.stderr, flush=True)
-            line = sys.stdin.readline().removeprefix("\ufeff")  # a file of questions saved on Windows
+            # A file of questions that was saved on Windows may start with a byte order mark.
+            line = sys.stdin.readline().removeprefix("\ufeff")
             if not line or line.strip() == "/quit":
                 return
             try:
-                self._obey(line.strip())
+                self._handle_line(line.strip())
             except FrametalkError as error:
                 if not interactive:
                     raise
@@ -143,19 +161,19 @@ class TerminalChat:
                         spinner.close()
                         self._finish(event, showing)
 
-    def _obey(self, line: str) -> None:
+    def _handle_line(self, line: str) -> None:
         command, _, rest = line.partition(" ")
         if command == "/new":
             self._chat_id, self._files = self._chat.new_id(), []
         elif command == "/attach":
-            self.attach(_typed_files(rest))
+            self.attach(_parse_file_arguments(rest))
         elif line:
             self.turn(line)
 
     def _finish(self, done: Done, showing: Showing) -> None:
-        done = replace(done, notices=(*done.notices, *self._unindexed(showing)))
+        done = replace(done, notices=(*done.notices, *self._missing_index_notices(showing)))
         if self._as_json:
-            print(json.dumps(_record(done, showing)), flush=True)
+            print(json.dumps(_json_record(done, showing)), flush=True)
             return
         print(flush=True)
         for notice in done.notices:
@@ -163,7 +181,7 @@ class TerminalChat:
         if sys.stderr.isatty():
             print_aside(wording.figures(done))
 
-    def _unindexed(self, showing: Showing) -> list[str]:
+    def _missing_index_notices(self, showing: Showing) -> list[str]:
         return [
             f"{video.name} has no index, so answers may miss a short moment; --wait-for-index makes one."
             for video in (shown.upload for shown in showing.media)
@@ -172,15 +190,15 @@ class TerminalChat:
         ]
 
 
-def _typed_files(text: str) -> list[str]:
-    """Quoted as in a shell, which is how a terminal pastes a dropped file."""
+def _parse_file_arguments(text: str) -> list[str]:
+    """Split `text` with shell quoting rules, because a terminal quotes the path of a dropped file."""
     try:
         return [word if is_url(word) else str(Path(word).expanduser()) for word in shlex.split(text)]
     except (ValueError, RuntimeError) as error:
         raise FrametalkError(f"Cannot tell which files {text} names: {str(error).lower()}.") from error
 
 
-def _record(done: Done, showing: Showing) -> dict[str, object]:
+def _json_record(done: Done, showing: Showing) -> dict[str, object]:
     return {
         "answer": done.answer,
         "finish": done.finish,

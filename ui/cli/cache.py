@@ -1,4 +1,4 @@
-"""`frametalk cache`: what the caches hold."""
+"""`frametalk cache` shows or clears the disk caches."""
 
 from typing import Annotated, Literal
 
@@ -13,12 +13,18 @@ from ui.cli.terminal import printable
 
 @options_for("settings", Settings, "cache", "media_cache_mb", "weights_cache_mb")
 def cache(
-    action: Annotated[Literal["show", "clear"], typer.Argument(help="What to do.")] = "show",
-    which: Annotated[Literal["all", "media", "weights"], typer.Argument(help="What to clear.")] = "all",
+    action: Annotated[
+        Literal["show", "clear"], typer.Argument(help="Whether to show the caches or to clear them.")
+    ] = "show",
+    which: Annotated[Literal["all", "media", "weights"], typer.Argument(help="The cache to clear.")] = "all",
     *,
     settings: Settings,
 ) -> None:
-    """Show or clear the caches. Chats and uploads are not caches, and stay."""
+    """Show or clear the disk caches.
+
+    The media cache holds what is computed from uploads, and the weights cache holds converted models.
+    Clearing them does not delete chats or uploads.
+    """
     weights, media = open_caches(settings)
     if action == "clear":
         with writing(f"the cache in {settings.cache}"):

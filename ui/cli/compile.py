@@ -1,4 +1,4 @@
-"""`frametalk compile`: a checkpoint to graphs for AWS Inferentia2."""
+"""`frametalk compile` compiles a checkpoint into graphs for AWS Inferentia2."""
 
 import shlex
 from pathlib import Path
@@ -16,12 +16,22 @@ MODEL_OPTIONS = ("model", "adapter", "delta", "backend", "quantize", "context", 
 @options_for("options", CompileSettings)
 @options_for("settings", Settings, *MODEL_OPTIONS)
 def compile(
-    out: Annotated[Path, option("out", "The folder to write. The same command resumes in it.")],
+    out: Annotated[
+        Path,
+        option(
+            "out",
+            "The folder to write the compiled model to. Run the same command again to resume an "
+            "interrupted compile.",
+        ),
+    ],
     *,
     settings: Settings,
     options: CompileSettings,
 ) -> None:
-    """Compile a model for AWS Inferentia2. It needs the Neuron SDK, but no chip."""
+    """Compile a model for AWS Inferentia2.
+
+    Compiling needs the Neuron SDK, but no Inferentia chip.
+    """
     from pipeline.models.loading import compile_model
 
     folder = out.expanduser().absolute()

@@ -1,4 +1,4 @@
-"""`frametalk desktop`: the page in a window of its own."""
+"""`frametalk desktop` opens the chat page in a desktop window."""
 
 import secrets
 import socket
@@ -13,23 +13,35 @@ from pipeline import Chat, FrametalkError, Settings
 from pipeline.services import Services
 from pipeline.turn import check_file_count
 from ui.cli.options import options_for
-from ui.cli.serve import CandidatesMbOption, CandidatesOption, load_and_wait, offer, until_interrupted
+from ui.cli.serve import (
+    CandidatesMbOption,
+    CandidatesOption,
+    load_and_wait,
+    load_candidates,
+    until_interrupted,
+)
 from ui.cli.terminal import print_error
 from ui.desktop.window import Window
 
-DEFAULT_PORT = 47860  # the page's settings are remembered by port
+# The port is fixed because the browser stores the page's settings per origin, which includes the port.
+DEFAULT_PORT = 47860
 
 
 @options_for("settings", Settings)
 def desktop(
-    files: Annotated[list[Path] | None, typer.Argument(help="Videos or photos to attach.")] = None,
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="The videos or photos to attach to the first message.")
+    ] = None,
     candidates: CandidatesOption = None,
     candidates_mb: CandidatesMbOption = None,
     *,
     settings: Settings,
 ) -> None:
-    """Open the page in a window. Closing it stops the server."""
-    offered, budget = offer(candidates, candidates_mb, settings)
+    """Open the chat page in a desktop window.
+
+    Closing the window stops the server.
+    """
+    review_candidates, budget = load_candidates(candidates, candidates_mb, settings)
     services = Services(settings, model_budget=budget)
     chat, key = Chat(settings, services=services), secrets.token_hex(32)
     check_file_count(files := files or [])
@@ -37,10 +49,11 @@ def desktop(
     listener = _listen()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/?{query}"
     with until_interrupted(), closing(Window(settings.home / "window")) as window:
-        from ui.application import WebServer  # takes seconds, in which the window opens
+        # This import takes seconds, and the window opens in the meantime.
+        from ui.application import WebServer
 
         try:
-            with WebServer(chat, services, listener, offered, key=key) as server:
+            with WebServer(chat, services, listener, review_candidates, key=key) as server:
                 window.show(url, print_error)
                 load_and_wait(chat, server)
         except FrametalkError as error:

@@ -1,4 +1,4 @@
-"""Files as they are given on a command line: paths, URLs, and a region of one."""
+"""Resolves the command line's file arguments (paths and URLs), and parses --region, --mask and --at."""
 
 import re
 import tempfile
@@ -26,7 +26,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def local_file(argument: str, scratch: Path, on_progress: ProgressCallback) -> tuple[Path, str]:
-    """Its path, and what to call it."""
+    """Return (local path, display name) for a file argument. A URL is downloaded into `scratch`."""
     if not is_url(argument):
         return Path(argument), one_line(argument)
     path = download(argument, Path(tempfile.mkdtemp(dir=scratch)), on_progress)

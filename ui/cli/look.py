@@ -1,4 +1,4 @@
-"""`frametalk look`: what a file is, and which frames the model would get."""
+"""`frametalk look` describes a file and saves the frames that the model would get."""
 
 import json
 import tempfile
@@ -26,20 +26,23 @@ from ui.cli.terminal import print_aside, printable, progress_line
 
 @options_for("settings", Settings, "frames", "fps", "video_reader")
 def look(
-    file: Annotated[str, typer.Argument(help="A video, a photo, a folder of frames or a URL.")],
+    file: Annotated[str, typer.Argument(help="The video, photo, folder of frames or URL to inspect.")],
     out: Annotated[
-        Path | None, option("out", "The folder for the frames; by default a temporary one.")
+        Path | None, option("out", "The folder to save the frames in. The default is a new temporary folder.")
     ] = None,
-    as_json: Annotated[bool, option("json", "Print JSON.")] = False,
+    as_json: Annotated[bool, option("json", "Print the result as JSON.")] = False,
     *,
     settings: Settings,
 ) -> None:
-    """Say what a file is, and write the frames that would be chosen. Loads no model."""
+    """Describe a file and save the frames that the model would see.
+
+    The frames are saved as PNG files. No model is loaded.
+    """
     with scratch_folder() as scratch, progress_line() as show, closing(TaskQueue()) as tasks:
         path, name = local_file(file, scratch, show)
         with closing(open_media(path, name, settings.fps)) as source:
             info = source.info
-        # As a chat would choose them, but from where the file is, and with nothing kept.
+        # Select the frames as a chat would, but read the file in place and use a temporary cache.
         cache = MediaCache(scratch / "cache", 10**12)
         pictures = PictureStore(lambda sha256: path, cache, settings.fps)
         selector = FrameSelector(settings, pictures, cache, tasks)

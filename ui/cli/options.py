@@ -1,4 +1,4 @@
-"""Command-line options, derived from the settings classes so that each is described once."""
+"""Derives command-line options from the settings classes, so that each option is described only once."""
 
 import functools
 import inspect
@@ -17,23 +17,27 @@ from pipeline.settings import describe_setting_error
 Command = Callable[..., None]
 
 
-def option(name: str, help: str, *aliases: str, **more: Any) -> Any:
-    """Every option is also the environment variable FRAMETALK_<NAME>."""
+def option(name: str, help: str, *aliases: str, **kwargs: Any) -> Any:
+    """Declare an option that can also be set by the environment variable FRAMETALK_<NAME>."""
     flag = f"--{name.replace('_', '-')}"
-    return typer.Option(flag, *aliases, help=help, envvar=f"FRAMETALK_{name.upper()}", **more)
+    return typer.Option(flag, *aliases, help=help, envvar=f"FRAMETALK_{name.upper()}", **kwargs)
 
 
-def repeated(name: str, help: str, *aliases: str) -> Any:
-    """For texts with spaces, at which typer would split their variable. `or_variable` reads it."""
+def repeated_option(name: str, help: str, *aliases: str) -> Any:
+    """Declare a repeatable option whose values may contain spaces.
+
+    Typer would split the option's environment variable at spaces, so `or_env_var` reads it instead.
+    """
     return typer.Option(f"--{name}", *aliases, help=f"{help} [env var: FRAMETALK_{name.upper()}]")
 
 
-def or_variable(name: str, given: list[str] | None) -> list[str]:
+def or_env_var(name: str, given: list[str] | None) -> list[str]:
+    """Return the values from the command line, or else the value of FRAMETALK_<NAME> as a single item."""
     return given or list(filter(None, [os.environ.get(f"FRAMETALK_{name.upper()}")]))
 
 
 def options_for(argument: str, model: type[BaseModel], *only: str) -> Callable[[Command], Command]:
-    """Give a command an option for each field of `model`, and pass it an instance as `argument`."""
+    """Add an option to a command for each field of `model`, and pass the instance as `argument`."""
     names = only or tuple(model.model_fields)
 
     def decorate(command: Command) -> Command:

@@ -1,4 +1,4 @@
-"""`frametalk serve`: the page and the API."""
+"""`frametalk serve` serves the web pages and the API."""
 
 import gc
 import signal
@@ -21,18 +21,34 @@ if TYPE_CHECKING:
     from ui.application import WebServer
 
 HostOption = Annotated[str, option("host", "The address to listen on.")]
-PortOption = Annotated[int, option("port", "The port; 0 takes any free one.", min=0, max=65535)]
+PortOption = Annotated[int, option("port", "The port to listen on. 0 picks any free port.", min=0, max=65535)]
 RayOption = Annotated[
-    str | None, option("ray", "Run the model on the Ray at this address; or auto, or local.")
+    str | None,
+    option(
+        "ray",
+        "Run the model on the Ray cluster at this address. auto finds a running cluster, and "
+        "local starts one on this machine.",
+    ),
 ]
 ReplicasOption = Annotated[
-    int | None, option("replicas", "How many engines to run there. [default: 1]", min=1)
+    int | None, option("replicas", "The number of model replicas to run on Ray. [default: 1]", min=1)
 ]
 CandidatesOption = Annotated[
-    Path | None, option("candidates", "A TOML or YAML file of what the review pages may run.")
+    Path | None,
+    option(
+        "candidates",
+        "A TOML or YAML file that lists the candidates (checkpoints with their settings) that "
+        "the review pages can run.",
+    ),
 ]
 CandidatesMbOption = Annotated[
-    int | None, option("candidates_mb", "Memory for their models; by default half of all.", min=0)
+    int | None,
+    option(
+        "candidates_mb",
+        "The memory limit, in MB, for the candidates' loaded models. The default is half of "
+        "this machine's memory.",
+        min=0,
+    ),
 ]
 
 
@@ -49,26 +65,30 @@ def serve(
     settings: Settings,
     policy: Policy,
 ) -> None:
-    """Serve the page and the API. It is up at once, and shows the model's progress."""
+    """Serve the chat page, the review pages and the API.
+
+    The server starts before the model has loaded, and the page shows the loading progress.
+    """
     if zerogpu.is_zerogpu():
-        zerogpu.announce()  # the hub expects that before the port opens
-    listener, url = listen(host, port, policy)  # first, so that a busy port is known at once
-    offered, budget = offer(candidates, candidates_mb, settings)
-    with until_interrupted(), on_ray(ray, replicas, settings, budget) as cluster:
+        zerogpu.announce()  # The Hub expects this call before the port opens.
+    listener, url = listen(host, port, policy)  # Listen first, so that a busy port is reported at once.
+    review_candidates, budget = load_candidates(candidates, candidates_mb, settings)
+    with until_interrupted(), ray_cluster(ray, replicas, settings, budget) as cluster:
         services = Services(settings, model_budget=budget, cluster=cluster)
         chat = Chat(settings, services=services)
-        from ui.application import WebServer  # Gradio takes seconds to import
+        from ui.application import WebServer  # Gradio takes seconds to import.
 
-        with WebServer(chat, services, listener, offered, policy) as server:
+        with WebServer(chat, services, listener, review_candidates, policy) as server:
             print(f"Frametalk is at {url}", flush=True)
             load_and_wait(chat, server, cluster)
 
 
-def offer(
+def load_candidates(
     candidates: Path | None, megabytes: int | None, settings: Settings
 ) -> tuple[list["Candidate"], int]:
-    """What the review pages may run, and the bytes of memory for that."""
-    gc.set_threshold(50_000)  # or the imports from here on spend a good part of their time collecting
+    """Return the candidates that the review pages can run, and their models' memory budget in bytes."""
+    # Otherwise the imports that follow spend much of their time in garbage collection.
+    gc.set_threshold(50_000)
     from pipeline.answerers.pool import default_budget
     from pipeline.review.candidates import only_candidate, read_candidates
 
@@ -79,7 +99,7 @@ def offer(
 
 
 def until_interrupted() -> AbstractContextManager[None]:
-    """SIGTERM gives the same clean end as Ctrl-C."""
+    """Return a context that ends cleanly on Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     return suppress(KeyboardInterrupt)
 
@@ -99,7 +119,7 @@ def load_and_wait(chat: Chat, server: "WebServer", cluster: Cluster | None = Non
     server.wait()
 
 
-def on_ray(
+def ray_cluster(
     address: str | None, replicas: int | None, settings: Settings, budget: int
 ) -> AbstractContextManager[Cluster | None]:
     if replicas and not address:

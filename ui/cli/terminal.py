@@ -1,4 +1,4 @@
-"""Writing to a terminal. Answers go to standard output, and everything else to standard error."""
+"""Writes to the terminal. Answers go to standard output, and everything else goes to standard error."""
 
 import re
 import sys
@@ -14,7 +14,7 @@ LONG_STAGES = ("Downloading", "Converting", "Compiling", "Waiting", "Transcribin
 
 
 def printable(text: str) -> str:
-    """Without control characters, so that a model's answer or a file's name cannot drive the terminal."""
+    """Strip control characters, so that a model's answer or a file name cannot control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
@@ -28,7 +28,10 @@ def print_aside(message: str) -> None:
 
 @contextmanager
 def progress_line() -> Iterator[Callable[[Progress], None]]:
-    """A spinner that vanishes afterwards. A log file gets a line for each tenth of a long stage instead."""
+    """Yield a progress callback that draws a temporary spinner.
+
+    If standard error is not a terminal, the callback prints one line for each 10% of a long stage instead.
+    """
     console = Console(stderr=True)
     if console.is_terminal:
         with console.status("") as status:

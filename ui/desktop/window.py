@@ -1,7 +1,8 @@
-"""The desktop's window, or failing that the browser.
+"""Opens the desktop window, or the browser if no window can be opened.
 
-The window is a process of its own (`window.py`). Qt aborts where it lacks a screen or a library, and every
-toolkit wants the main thread, on which the model loads so that closing the window can interrupt it.
+The window runs in a separate process (`window_process.py`) for two reasons. Qt aborts the process if a
+display or a library is missing. And every GUI toolkit needs the main thread, which is where the model loads
+so that closing the window can interrupt the load.
 """
 
 import _thread
@@ -26,11 +27,11 @@ LINUX_ADVICE = ", and install the system's libraries that docs/desktop.md lists"
 
 
 class Window:
-    """Once it shows the page, closing it interrupts the main thread as SIGTERM would."""
+    """The desktop window. Once it shows the page, closing it interrupts the main thread as SIGTERM would."""
 
     def __init__(self, folder: Path) -> None:
         self._log = folder / "log.txt"
-        self._is_needed = True  # until we are ending anyway
+        self._interrupts_on_close = True  # false once the app is shutting down anyway
         self._is_open = False
         command = [
             sys.executable,
@@ -46,37 +47,40 @@ class Window:
                     command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
                 )
 
-    def show(self, url: str, say: Callable[[str], None]) -> None:
+    def show(self, url: str, warn: Callable[[str], None]) -> None:
         assert self._process.stdout
         self._is_open = "open\n" in self._process.stdout
         if self._is_open:
-            self._tell(url=url)  # by a pipe, which unlike a command line no other user can read
+            # The URL holds the key. It goes through a pipe, because other users can read a command line.
+            self._send(url=url)
             threading.Thread(target=self._interrupt_when_closed, daemon=True).start()
         else:
-            say(f"{ADVICE.format(log=self._log)}{LINUX_ADVICE * (sys.platform == 'linux')}.")
+            linux_advice = LINUX_ADVICE if sys.platform == "linux" else ""
+            warn(f"{ADVICE.format(log=self._log)}{linux_advice}.")
             print(f"Frametalk is at {url}", flush=True)
-            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()  # it may not return
+            # `webbrowser.open` may never return.
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 
     def show_error(self, message: str) -> None:
-        """Until the window is closed: whoever started it from a menu has no terminal."""
-        self._is_needed = False
+        """Show the error until the window is closed, because an app started from a menu has no terminal."""
+        self._interrupts_on_close = False
         if self._is_open:
-            self._tell(error=message)
+            self._send(error=message)
             with suppress(KeyboardInterrupt):
                 self._process.wait()
 
     def close(self) -> None:
-        self._is_needed = False
+        self._interrupts_on_close = False
         try:
-            self._process.communicate(timeout=5)  # the end of its input closes it
+            self._process.communicate(timeout=5)  # The window closes when its standard input ends.
         except subprocess.TimeoutExpired:
             self._process.kill()
 
-    def _tell(self, **message: str) -> None:
-        with suppress(OSError):  # it has just been closed
+    def _send(self, **message: str) -> None:
+        with suppress(OSError):  # The window has just been closed.
             print(json.dumps(message), file=self._process.stdin, flush=True)
 
     def _interrupt_when_closed(self) -> None:
         self._process.wait()
-        if self._is_needed:
+        if self._interrupts_on_close:
             _thread.interrupt_main(signal.SIGTERM)

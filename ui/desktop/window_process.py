@@ -1,4 +1,8 @@
-"""The window's process: `python window.py ASSETS STORAGE`. It prints "open", and then obeys its input."""
+"""Runs the desktop window: `python window_process.py ASSETS STORAGE`.
+
+The process prints "open" once the window is up. It then reads JSON messages from standard input, one per
+line, each with a URL or an error to show. The window closes when the input ends.
+"""
 
 import html
 import json
@@ -20,9 +24,9 @@ def main(assets: Path, storage: str) -> None:
 
     def prepare() -> None:
         if webview.renderer == "qtwebengine":
-            _mend_qt(window.native)
+            _patch_qt(window.native)
 
-    def obey() -> None:
+    def read_messages() -> None:
         window.events.loaded.wait()
         print("open", flush=True)
         for message in map(json.loads, sys.stdin):
@@ -35,12 +39,12 @@ def main(assets: Path, storage: str) -> None:
     webview.settings["ALLOW_DOWNLOADS"] = True
     webview.settings["ALLOW_FILE_URLS"] = False
     window.events.before_show += prepare
-    threading.Thread(target=obey, daemon=True).start()
+    threading.Thread(target=read_messages, daemon=True).start()
     webview.start(private_mode=False, storage_path=storage, icon=str(assets / "icon.ico"))
 
 
-def _mend_qt(native: Any) -> None:
-    """pywebview saves downloads and grants the camera by calls that Qt 6 no longer has."""
+def _patch_qt(native: Any) -> None:
+    """Replace pywebview's download and permission handlers, which use calls that Qt 6 does not have."""
     from qtpy.QtCore import QStandardPaths
     from qtpy.QtWidgets import QFileDialog
 
@@ -54,7 +58,7 @@ def _mend_qt(native: Any) -> None:
             download.setDownloadFileName(Path(chosen).name)
             download.accept()
 
-    def decide(permission: Any) -> None:
+    def on_permission_request(permission: Any) -> None:
         if permission.permissionType().name.startswith(("Media", "Clipboard")):
             permission.grant()
         else:
@@ -64,7 +68,7 @@ def _mend_qt(native: Any) -> None:
     native.profile.downloadRequested.disconnect()
     native.profile.downloadRequested.connect(save)
     page.featurePermissionRequested.disconnect()
-    page.permissionRequested.connect(decide)
+    page.permissionRequested.connect(on_permission_request)
 
 
 if __name__ == "__main__":

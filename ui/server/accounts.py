@@ -1,4 +1,4 @@
-"""Who a password, a key or a session stands for."""
+"""Checks passwords, API keys and session cookies, and finds the account or key that each belongs to."""
 
 import hashlib
 import hmac
@@ -29,7 +29,7 @@ class Accounts:
         self._secret = _secret(home / "session-secret") if self.passwords else b""
 
     def key_owner(self, authorization: str) -> Owner | None:
-        """Looked up by hash, so that the time taken tells nothing about a key."""
+        """Return a bearer token's owner, or None. Keys are looked up by hash, to prevent timing attacks."""
         scheme, _, key = authorization.partition(" ")
         digest = _digest(key.strip())
         return (
@@ -37,7 +37,10 @@ class Accounts:
         )
 
     def sign_in(self, name: str, password: str) -> str | None:
-        """A session. It outlives a restart, but not a change of password."""
+        """Return a session token, or None if the name or password is wrong.
+
+        The session survives a server restart, but not a change of password.
+        """
         is_right = hmac.compare_digest(_digest(password), _digest(self.passwords.get(name, "")))
         if not (is_right and name in self.passwords):
             return None
@@ -51,7 +54,7 @@ class Accounts:
         return None
 
     def _signer(self, name: str) -> TimestampSigner:
-        """The password is part of the salt, so changing it ends that account's sessions."""
+        """Return the account's signer. The password is in the salt, so changing it ends the sessions."""
         salt = _digest(repr((name, self.passwords[name])))
         return TimestampSigner(self._secret, salt, digest_method=hashlib.sha256)
 

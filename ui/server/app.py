@@ -1,4 +1,4 @@
-"""What every Frametalk server has: its guard, its errors as sentences, its assets, and a thread."""
+"""Builds the base app (middleware, error handlers and static assets), and serves an app from a thread."""
 
 import socket
 import threading
@@ -29,7 +29,8 @@ from ui.server.sockets import is_local
 def base_app(services: Services, policy: Policy, listener: socket.socket) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        # A slow upload holds a thread. With one for each, those can never be all that there are.
+        # A slow upload holds a pool thread. Add one thread per queue slot, so uploads cannot exhaust the
+        # pool.
         to_thread.current_default_thread_limiter().total_tokens += policy.queue
         yield
 
@@ -38,7 +39,8 @@ def base_app(services: Services, policy: Policy, listener: socket.socket) -> Fas
         Accounts(policy, services.settings.home),
     )
     app.add_middleware(LimitsMiddleware, policy, services.uploads)
-    app.add_middleware(AuthMiddleware, policy, accounts, is_local(listener))  # the last is the outermost
+    # The middleware that is added last runs first.
+    app.add_middleware(AuthMiddleware, policy, accounts, is_local(listener))
     app.mount("/page/assets", StaticFiles(directory=ASSETS))
     if policy.needs_credentials or policy.guests:
         app.include_router(login_routes(accounts, policy))
@@ -59,7 +61,7 @@ def base_app(services: Services, policy: Policy, listener: socket.socket) -> Fas
 
 
 class HttpServer:
-    """Serves from a thread of its own for as long as the `with` block lasts, and then calls `close`."""
+    """Serves an app from a background thread during the `with` block, and calls `close` on exit."""
 
     def __init__(self, app: FastAPI, listener: socket.socket, close: Callable[[], None]) -> None:
         self._close = close
@@ -77,11 +79,11 @@ class HttpServer:
     def __exit__(self, *exception: object) -> None:
         self._close()
         self._server.should_exit = True
-        # An open page never ends its heartbeat, and uvicorn would wait for it.
+        # An open page never closes its heartbeat connection, and uvicorn would wait for it forever.
         for connection in list(self._server.server_state.connections):
             connection.loop.call_soon_threadsafe(connection.transport.abort)
         self._thread.join(timeout=5)
 
     def wait(self) -> None:
         while self._thread.is_alive():
-            time.sleep(0.2)  # unlike join, Ctrl-C interrupts this on every platform
+            time.sleep(0.2)  # Unlike `join`, a sleep can be interrupted by Ctrl-C on every platform.

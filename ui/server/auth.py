@@ -1,4 +1,4 @@
-"""What every request passes: who is asking, and what the browser may do with the response."""
+"""Authenticates every request, rejects cross-site requests, and adds security headers to responses."""
 
 import hashlib
 import ipaddress
@@ -21,79 +21,89 @@ from ui.server.login import SESSION_COOKIE
 from ui.server.policy import Policy
 
 COOKIE = "frametalk"
-COOKIE_SECONDS = 400 * 24 * 3600  # the most that browsers allow; renewed at every visit
+COOKIE_SECONDS = 400 * 24 * 3600  # the longest lifetime that browsers allow; renewed on every visit
 OPEN_PATHS = ("/health", "/login")
-NOT_FOR_GUESTS = ("/review", "/docs")  # besides the API
-ANY_PROGRAM = Owner(OwnerKind.PLAIN, "api")  # the one owner of all API requests, where there are no keys
+NOT_FOR_GUESTS = ("/review", "/docs")  # in addition to the API
+# This owns all API requests when the server requires no credentials.
+ANONYMOUS_API_OWNER = Owner(OwnerKind.PLAIN, "api")
 
-# Answers are escaped anyway. This makes sure that nothing on the page can reach another host.
+# Answers are already escaped. This policy also ensures that nothing on the page can reach another host.
 # Gradio needs inline scripts and eval.
 CONTENT_SECURITY_POLICY = (
     "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'self'; form-action 'self'"
 )
-# Gradio's own routes know no owners. These are closed, and the page's two streams are tied to theirs.
-GRADIO_CLOSED = re.compile(r"/gradio_api/(file|upload|proxy|process_recording|call|stream|deep_link)")
+# Gradio's routes do not check ownership. So these routes are blocked, and each of the page's two streams is
+# restricted to the owner who opened it.
+GRADIO_BLOCKED = re.compile(r"/gradio_api/(file|upload|proxy|process_recording|call|stream|deep_link)")
 GRADIO_STREAMS = ("/gradio_api/queue/data", "/gradio_api/heartbeat/")
 MAX_STREAMS = 100_000
 
 
 def owner_of(request: HTTPConnection) -> Owner:
-    """An account's name, or a hash of a key or cookie: the database holds nothing that lets anybody in."""
+    """Return the request's owner.
+
+    An owner is an account name, or the hash of a key or cookie, so the database holds no credentials.
+    """
     return cast(Owner, request.state.owner)
 
 
 def user_of(request: HTTPConnection) -> str:
-    """Empty without an account."""
+    """Return the name of the signed-in account, or an empty string if nobody is signed in."""
     return str(request.state.user or "")
 
 
 class AuthMiddleware:
-    """Plain ASGI, so that streams pass through unbuffered and a disconnect is seen."""
+    """Sets each request's owner, or rejects the request.
+
+    This is plain ASGI middleware, so that streams pass through unbuffered and handlers see disconnects.
+    """
 
     def __init__(self, app: ASGIApp, policy: Policy, accounts: Accounts, is_local: bool) -> None:
         self._app, self._policy, self._accounts, self._is_local = app, policy, accounts, is_local
-        self._stream_owners = FIFOCache[str, Owner](MAX_STREAMS)  # by Gradio's session
+        self._stream_owners = FIFOCache[str, Owner](MAX_STREAMS)  # keyed by Gradio's session hash
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":  # the page uses none
+        if scope["type"] == "websocket":  # The pages use no WebSockets.
             return await send({"type": "websocket.close"})
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, path = HTTPConnection(scope), scope["path"]
-        known = re.fullmatch(r"[0-9a-f]{64}", request.cookies.get(COOKIE, ""))
-        token = known[0] if known else secrets.token_hex(32)
+        valid_cookie = re.fullmatch(r"[0-9a-f]{64}", request.cookies.get(COOKIE, ""))
+        token = valid_cookie[0] if valid_cookie else secrets.token_hex(32)
         request.state.user = self._accounts.user_of(request.cookies.get(SESSION_COOKIE, ""))
-        named = self._named_owner(request)
-        request.state.owner = named or self._stranger(path, token)
-        goes_by_cookie = not named and request.state.owner not in (None, ANY_PROGRAM)
+        authenticated = self._authenticated_owner(request)
+        request.state.owner = authenticated or self._anonymous_owner(path, token)
+        uses_cookie = not authenticated and request.state.owner not in (None, ANONYMOUS_API_OWNER)
 
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = MutableHeaders(scope=message)
-                # In a frame, another site could steer the clicks. A hosted one may have to allow that.
-                unframed = "; frame-ancestors 'self'" * (self._is_local and not self._policy.embedded)
-                headers["Content-Security-Policy"] = CONTENT_SECURITY_POLICY + unframed
+                # Forbid framing to prevent clickjacking. A hosted server may have to allow it.
+                forbids_framing = self._is_local and not self._policy.embedded
+                frame_policy = "; frame-ancestors 'self'" if forbids_framing else ""
+                headers["Content-Security-Policy"] = CONTENT_SECURITY_POLICY + frame_policy
                 headers["X-Content-Type-Options"] = "nosniff"
-                is_entrance = path == "/" or path.startswith("/review/")
-                # Not for another site's POST, which comes without the cookie and would replace it.
-                if is_entrance and scope["method"] == "GET" and goes_by_cookie:
+                is_page = path == "/" or path.startswith("/review/")
+                # Only a GET sets the cookie. A cross-site POST arrives without it, and would replace it.
+                if is_page and scope["method"] == "GET" and uses_cookie:
                     renewed = cookie(request, COOKIE, token, COOKIE_SECONDS, self._policy.embedded)
                     headers.append("Set-Cookie", renewed)
             await send(message)
 
-        app = self._rejection(request, lacks_cookie=goes_by_cookie and not known) or self._app
-        return await app(scope, receive, send_guarded)
+        app = self._rejection(request, lacks_cookie=uses_cookie and not valid_cookie) or self._app
+        return await app(scope, receive, send_with_headers)
 
-    def _named_owner(self, request: HTTPConnection) -> Owner | None:
-        """The desktop's door has set one already."""
+    def _authenticated_owner(self, request: HTTPConnection) -> Owner | None:
+        """Return the owner that `DesktopAuthMiddleware`, a session or an API key identifies, if any."""
         if hasattr(request.state, "owner"):
             return owner_of(request)
         if request.state.user:
             return Owner(OwnerKind.ACCOUNT, request.state.user)
         return self._accounts.key_owner(request.headers.get("authorization", ""))
 
-    def _stranger(self, path: str, token: str) -> Owner | None:
+    def _anonymous_owner(self, path: str, token: str) -> Owner | None:
+        """Return the owner for a request without credentials, or None if credentials are required."""
         browser = hashlib.sha256(token.encode()).hexdigest()
         if self._policy.guests:
             return (
@@ -101,17 +111,17 @@ class AuthMiddleware:
             )
         if self._policy.needs_credentials:
             return None
-        return ANY_PROGRAM if is_api(path) else Owner(OwnerKind.PLAIN, browser)
+        return ANONYMOUS_API_OWNER if is_api(path) else Owner(OwnerKind.PLAIN, browser)
 
     def _rejection(self, request: HTTPConnection, lacks_cookie: bool) -> Response | None:
         path, is_reading = request.scope["path"], request.scope["method"] in ("GET", "HEAD")
-        if self._is_local and self._policy.admits_strangers and not self._is_own_name(request):
+        if self._is_local and self._policy.allows_anonymous and not self._is_allowed_host(request):
             return error_response(
                 path, 403, "This server does not go by that name; its owner can add it with --public-host."
             )
-        # A frame's cookie is also sent by the other frames on the same site, so they may not even read.
+        # Other frames on the embedding site also send this frame's cookie, so even their reads are refused.
         is_fetched = self._policy.embedded and request.headers.get("sec-fetch-mode", "navigate") != "navigate"
-        if (is_fetched or not is_reading) and _is_from_elsewhere(request, self._policy):
+        if (is_fetched or not is_reading) and _is_cross_origin(request, self._policy):
             return error_response(path, 403, "Requests from other sites are refused.")
         if request.state.owner is None and path not in OPEN_PATHS:
             if is_reading and "text/html" in request.headers.get("accept", ""):
@@ -119,7 +129,7 @@ class AuthMiddleware:
                 return RedirectResponse(f"{'../' * (path.count('/') - 1)}login?{then}", 303)
             advice = "Send this server's key as a bearer token." if is_api(path) else "Sign in first."
             return error_response(path, 401, advice, code="invalid_api_key")
-        if GRADIO_CLOSED.match(path) or (
+        if GRADIO_BLOCKED.match(path) or (
             path.startswith(GRADIO_STREAMS) and not self._is_own_stream(request)
         ):
             return error_response(path, 404, "Not found.")
@@ -129,14 +139,17 @@ class AuthMiddleware:
         return None
 
     def _is_own_stream(self, request: HTTPConnection) -> bool:
-        """A stream's URL would otherwise be enough to read a chat. It is for whoever opened it first."""
+        """Check that the requester first opened this stream. Otherwise its URL alone would expose a chat."""
         session = request.scope["path"].partition("/heartbeat/")[2] or request.query_params.get(
             "session_hash", ""
         )
         return self._stream_owners.setdefault(session[:64], owner_of(request)) == owner_of(request)
 
-    def _is_own_name(self, request: HTTPConnection) -> bool:
-        """Another site can point a name of its own at 127.0.0.1, and is then the same origin."""
+    def _is_allowed_host(self, request: HTTPConnection) -> bool:
+        """Check the Host header, to prevent DNS rebinding.
+
+        Another site could point its own name at 127.0.0.1, and would then count as the same origin.
+        """
         host = re.sub(r":\d*$", "", request.headers.get("host", "localhost")).lower()
         try:
             return bool(ipaddress.ip_address(host.strip("[]")))
@@ -145,10 +158,14 @@ class AuthMiddleware:
             return host == "localhost" or host.endswith(".localhost") or host in listed
 
 
-def _is_from_elsewhere(request: HTTPConnection, policy: Policy) -> bool:
-    """A browser sends Sec-Fetch-Site only to localhost and over HTTPS, but Origin with any POST."""
+def _is_cross_origin(request: HTTPConnection, policy: Policy) -> bool:
+    """Return whether the request comes from another origin.
+
+    Browsers send Sec-Fetch-Site only to localhost and over HTTPS. The fallback is Origin, which they send
+    with every POST.
+    """
     if site := request.headers.get("sec-fetch-site"):
         return site != "same-origin"
     origin = request.headers.get("origin")
-    own = {request.headers.get("host"), request.headers.get("x-forwarded-host"), *policy.public_host}
-    return origin is not None and origin.partition("://")[2] not in own
+    own_hosts = {request.headers.get("host"), request.headers.get("x-forwarded-host"), *policy.public_host}
+    return origin is not None and origin.partition("://")[2] not in own_hosts

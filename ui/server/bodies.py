@@ -20,7 +20,7 @@ def bounded_body(request: Request, max_mb: int, what: str) -> bytes:
 
 
 def body_of(request: Request) -> Iterator[bytes]:
-    """The request's body, for a handler that runs in a thread."""
+    """Yield the request's body in chunks. Call this from a handler that runs in a thread."""
     stream = request.stream()
 
     async def next_chunk() -> bytes:

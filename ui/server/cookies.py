@@ -1,13 +1,18 @@
-"""A visitor's or an account's cookie, which may have to work in another site's frame."""
+"""Builds visitor and session cookies, which may have to work inside another site's iframe."""
 
 from starlette.requests import HTTPConnection
 
 
 def cookie(request: HTTPConnection, name: str, value: str, seconds: int, is_embedded: bool) -> str:
-    """A Set-Cookie header. In another site's frame, browsers keep only one that is partitioned by that site.
+    """Return the value of a Set-Cookie header.
 
-    Starlette writes that attribute only on Python 3.14.
+    Inside another site's iframe, browsers keep only Partitioned cookies. The header is built here because
+    Starlette supports that attribute only on Python 3.14.
     """
-    usual = "SameSite=Lax" + "; Secure" * (request.scope["scheme"] == "https")
-    reach = "SameSite=None; Secure; Partitioned" if is_embedded else usual
-    return f"{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; {reach}"
+    if is_embedded:
+        attributes = "SameSite=None; Secure; Partitioned"
+    elif request.scope["scheme"] == "https":
+        attributes = "SameSite=Lax; Secure"
+    else:
+        attributes = "SameSite=Lax"
+    return f"{name}={value}; Max-Age={seconds}; Path=/; HttpOnly; {attributes}"

@@ -1,4 +1,4 @@
-"""An error as a response: in OpenAI's shape for programs, and as one sentence for the pages."""
+"""Turns errors into responses: OpenAI's error format for the API, and one sentence for the pages."""
 
 import re
 from collections.abc import Sequence
@@ -37,12 +37,15 @@ def error_response_for(path: str, error: FrametalkError) -> JSONResponse:
 
 
 def describe_validation_error(problems: Sequence[Any]) -> tuple[str, str | None]:
-    """A sentence and the field's name, from pydantic's. Of a union's, the one that got furthest is meant."""
+    """Return (message, field name) for pydantic's validation errors.
+
+    A union reports an error for each of its branches. The error with the longest path is the one described.
+    """
     problem = max(problems, key=lambda problem: len(problem["loc"]))
     steps = list(problem["loc"][1:])
     if problem["type"] == "json_invalid" or not steps:
         return "The body must be a JSON object, sent as application/json.", None
-    # pydantic's path also names the branch that it took of each union: a type, or a part's tag.
+    # pydantic's path also names the branch of each union, as a type or a part's tag. Leave those out.
     tags = {index + 2 for index, step in enumerate(steps) if step == "content"}
     steps = [
         step for step in steps if not re.search(r"[\[(]|^(Url|str|constrained-str)$", str(step))

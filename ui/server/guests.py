@@ -15,13 +15,13 @@ CHECK_SECONDS = 60
 
 
 def expire(services: Services, before: float) -> None:
-    """Delete the guests' chats that have had no question since that time, and their older unsent files."""
+    """Delete the guests' chats that have had no question since `before`, and their older unsent files."""
     for owner, chat_id in services.chats.idle(OwnerKind.GUEST, before):
         History(services, owner).delete(chat_id)
     services.uploads.discard_unsent(before, [OwnerKind.GUEST])
 
 
-def keep_expiring(services: Services, hours: float, stop: threading.Event) -> None:
+def expire_periodically(services: Services, hours: float, stop: threading.Event) -> None:
     while not stop.is_set():
         try:
             expire(services, time.time() - hours * 3600)

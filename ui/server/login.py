@@ -1,4 +1,4 @@
-"""Signing in and out."""
+"""Implements the routes for signing in and out."""
 
 import time
 from typing import Annotated
@@ -12,7 +12,7 @@ from ui.server.policy import Policy
 from ui.server.templates import render
 
 SESSION_COOKIE = "frametalk-session"
-MAX_FAILURES = 10  # a minute, from one address
+MAX_FAILURES = 10  # per minute, from one IP address
 FormField = Annotated[str, Form()]
 
 
@@ -43,7 +43,7 @@ def login_routes(accounts: Accounts, policy: Policy) -> APIRouter:
         if (session := accounts.sign_in(name.strip(), password)) is None:
             failures.append((time.monotonic(), address))
             return form("That name and password do not match.", 401)
-        # Relative, so never to another site.
+        # The URL is relative, so it can never redirect to another site.
         return redirect(request, f"./{then.lstrip('/')}", session, SESSION_SECONDS)
 
     @router.post("/logout")

@@ -1,4 +1,4 @@
-"""What a server's owner decides about its visitors."""
+"""Defines a server's access rules and limits. The field descriptions are also the `--help` texts."""
 
 from typing import Annotated
 
@@ -10,26 +10,65 @@ Name = Annotated[str, Field(pattern=r"^([\w.-]+|\[[0-9a-fA-F:]+\])(:\d+)?$")]
 class Policy(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    auth: tuple[str, ...] = Field(default=(), description="NAME:PASSWORD for the page; repeat it for more.")
-    api_key: tuple[str, ...] = Field(default=(), description="A key for programs; repeat it for more.")
-    public_host: tuple[Name, ...] = Field(default=(), description="A name under which a proxy serves this.")
-    fetch_host: tuple[Name, ...] = Field(default=(), description="A host that media may be fetched from.")
-    media_root: DirectoryPath | None = Field(default=None, description="The folder that paths may lie under.")
-    request_mb: int = Field(default=100, ge=1, description="The largest API request, or fetched file.")
-    visitor_mb: int = Field(default=20_000, ge=1, description="Disk for one visitor's uploads.")
-    queue: int = Field(default=64, ge=1, description="Requests under way at once; one visitor gets half.")
-    embedded: bool = Field(default=False, description="Work in another site's frame; this needs HTTPS.")
-    guests: bool = Field(default=False, description="Let anybody chat, but not review or use the API.")
-    guest_mb: int = Field(default=300, ge=1, description="Disk for one guest's uploads.")
-    guest_disk_mb: int = Field(default=20_000, ge=1, description="Disk for all guests' uploads.")
-    guest_hours: float = Field(default=24, gt=0, le=10**5, description="How long a guest's chat is kept.")
+    auth: tuple[str, ...] = Field(
+        default=(),
+        description="An account for the web pages, as NAME:PASSWORD. Repeat the option for more accounts.",
+    )
+    api_key: tuple[str, ...] = Field(
+        default=(),
+        description="A key that API clients must send as a bearer token. Repeat the option for more keys.",
+    )
+    public_host: tuple[Name, ...] = Field(
+        default=(),
+        description="A host name under which a reverse proxy serves Frametalk. Repeat the option for more "
+        "names.",
+    )
+    fetch_host: tuple[Name, ...] = Field(
+        default=(),
+        description="A host from which the API may fetch media URLs. Include the port unless it is 80 or "
+        "443. Repeat the option for more hosts.",
+    )
+    media_root: DirectoryPath | None = Field(
+        default=None, description="The folder from which API requests may read files by path."
+    )
+    request_mb: int = Field(
+        default=100,
+        ge=1,
+        description="The maximum size, in MB, of an API request or of a file that it fetches.",
+    )
+    visitor_mb: int = Field(
+        default=20_000, ge=1, description="The disk quota, in MB, for each visitor's uploads."
+    )
+    queue: int = Field(
+        default=64,
+        ge=1,
+        description="The maximum number of requests in progress at once. One visitor may use half of them.",
+    )
+    embedded: bool = Field(
+        default=False, description="Make the page work inside another site's iframe. This needs HTTPS."
+    )
+    guests: bool = Field(
+        default=False,
+        description="Let anyone chat as a guest, without signing in. Guests cannot use the review pages or "
+        "the API.",
+    )
+    guest_mb: int = Field(default=300, ge=1, description="The disk quota, in MB, for each guest's uploads.")
+    guest_disk_mb: int = Field(
+        default=20_000, ge=1, description="The disk quota, in MB, for all guests' uploads together."
+    )
+    guest_hours: float = Field(
+        default=24,
+        gt=0,
+        le=10**5,
+        description="How many hours a guest's chat is kept after its last question.",
+    )
 
     @property
     def needs_credentials(self) -> bool:
         return bool(self.auth or self.api_key)
 
     @property
-    def admits_strangers(self) -> bool:
+    def allows_anonymous(self) -> bool:
         return self.guests or not self.needs_credentials
 
     @property

@@ -1,4 +1,4 @@
-"""The socket that a server listens on."""
+"""Opens the socket that a server listens on."""
 
 import errno
 import ipaddress

@@ -1,6 +1,6 @@
-"""The page: Gradio Blocks on FastAPI."""
+"""The chat page and the review pages. The chat page is Gradio Blocks, mounted on FastAPI."""
 
 import os
 
-# Read when Gradio is imported, as well as by Blocks.
+# Gradio reads this variable at import time, and again in Blocks.
 os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"

@@ -1,4 +1,4 @@
-"""Puts the chat page and its routes on an app."""
+"""Mounts the chat page and its routes on an app."""
 
 import socket
 
@@ -18,7 +18,7 @@ from ui.web.zerogpu import InGradioContext
 
 
 def mount_chat_page(app: FastAPI, tabs: Tabs, services: Services, listener: socket.socket) -> FastAPI:
-    """Call this last, because Gradio takes every path that is still free."""
+    """Mount the page. Call this last, because Gradio takes every path that has no route yet."""
     app.include_router(video_routes(services))
     app.include_router(media_routes(services, owner_of))
     app.include_router(page_routes(tabs))

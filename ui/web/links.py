@@ -1,4 +1,4 @@
-"""Which video a time in an answer is a link to."""
+"""Decides which video a timestamp in an answer links to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,14 +9,14 @@ from pipeline.planning.times import video_named, videos_meant
 
 @dataclass(frozen=True)
 class Linker:
-    """For one turn."""
+    """Finds the video for each timestamp in one turn's answer."""
 
     question: str
-    uploads: Sequence[Sequence[Upload]]  # by message, up to this one
+    uploads: Sequence[Sequence[Upload]]  # one list per message, up to and including this turn's
     evidence: Sequence[Evidence]
 
     def __call__(self, answer_so_far: str, time: float) -> Upload | None:
-        """None where that video has no such time, or where it could be either of two."""
+        """Return the video that `time` refers to, or None if the video is too short or is ambiguous."""
         named = video_named(f"{self.question}\n{answer_so_far}", self.uploads)
         looked_up = [evidence.upload for evidence in self.evidence if evidence.times]
         videos = [named] if named else looked_up or videos_meant("", self.uploads)

@@ -1,4 +1,4 @@
-"""An answer as HTML: lists, tables, emphasis and code, and nothing that can run or fetch."""
+"""Renders an answer as safe HTML: lists, tables, emphasis and code, but nothing that can run or fetch."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ _MARKDOWN.inline.ruler.before("emphasis", "literal", _literal)
 
 
 def _text_with_links(renderer: object, tokens: Sequence[Token], index: int, options: object, env: Any) -> str:
-    """The only links are our own, from a time to that place in a video."""
+    """Render text with each timestamp as a link to that time in a video. Answers have no other links."""
     html = Markup()
     for number, piece in enumerate(re.split(f"({times.CLOCK})", tokens[index].content)):
         if number % 2 and (video := env["link"](env["so far"], time := times.seconds(piece))):

@@ -1,4 +1,4 @@
-"""What a player needs of an upload: the file, a preview that any browser plays, and pictures."""
+"""Serves an upload to the player: the original, a browser-playable preview, thumbnails and stills."""
 
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -31,11 +31,11 @@ def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> AP
 
     @router.get("/preview")
     def preview_state(request: Request, upload_id: str, form: Form) -> dict[str, object]:
-        return task_state(services.previews.get(of_kind(history(request), upload_id), form))
+        return task_state(services.previews.get(upload_of_kind(history(request), upload_id), form))
 
     @router.get("/preview.{form}")
     def preview(request: Request, upload_id: str, form: Form) -> Response:
-        path = services.previews.get(of_kind(history(request), upload_id), form).result
+        path = services.previews.get(upload_of_kind(history(request), upload_id), form).result
         if path is None:
             raise NotFoundError("The preview is not ready.")
         return FileResponse(path, media_type=f"video/{form}", headers=PRIVATE)
@@ -55,7 +55,7 @@ def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> AP
     return router
 
 
-def of_kind(history: History, upload_id: str, kind: Kind = "video") -> Upload:
+def upload_of_kind(history: History, upload_id: str, kind: Kind = "video") -> Upload:
     upload = history.upload(upload_id)
     if upload.info.kind != kind:
         raise NotFoundError(f"{upload.name} is not of the kind {kind}.")
@@ -63,7 +63,7 @@ def of_kind(history: History, upload_id: str, kind: Kind = "video") -> Upload:
 
 
 def task_state(*tasks: Task) -> dict[str, object]:
-    """A reply with `pending` is not final, and the page asks again."""
+    """Summarize background tasks for the page, which keeps polling while `pending` is true."""
     running = [task for task in tasks if not task.ended.is_set()]
     status = [str(task.progress) for task in running] + [task.error for task in tasks if task.error]
     return {

@@ -1,4 +1,4 @@
-"""One tab's messages on their way to an answer. They are asked in order, so one sent early just waits."""
+"""Queues one tab's messages and answers them in order. A message sent during an answer waits its turn."""
 
 import logging
 import secrets
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Work:
-    """A stream of events from the pipeline, as far as it has come."""
+    """The state of an answer or a prefill, accumulated from the pipeline's events so far."""
 
     chat_id: str
     uploads: list[Upload]
@@ -25,13 +25,13 @@ class Work:
     ended: threading.Event = field(default_factory=threading.Event)
     media: tuple[Shown, ...] | None = None
     evidence: tuple[Evidence, ...] = ()
-    turn_id: int | None = None  # once a question is saved
+    turn_id: int | None = None  # set once the question is saved
     progress: Progress | None = None
     answer: str = ""
     notices: list[str] = field(default_factory=list)
     error: str = ""
 
-    def absorb(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
         match event:
             case Showing():
                 self.media, self.evidence, self.turn_id = event.media, event.evidence, event.turn_id
@@ -53,10 +53,11 @@ class Work:
 @dataclass(eq=False)
 class Outgoing(Work):
     text: str = ""
-    replacing: int | None = None  # the turn that it retries or edits
+    replacing: int | None = None  # the id of the turn that this message retries or edits
     key: str = field(default_factory=lambda: secrets.token_hex(4))
     started: bool = False
-    context: Context = field(default_factory=copy_context)  # its request's, by which ZeroGPU picks a quota
+    # ZeroGPU uses the sending request's context to decide whose quota to charge.
+    context: Context = field(default_factory=copy_context)
 
     @property
     def is_live(self) -> bool:
@@ -67,7 +68,10 @@ class Outgoing(Work):
 
 
 class Outbox:
-    """A message leaves once its answer is saved. One that failed stays, so that its text is not lost."""
+    """A tab's message queue.
+
+    A message is removed once its answer is saved. A failed message stays, so that its text is not lost.
+    """
 
     def __init__(self, chat: Chat, owner: Owner) -> None:
         self._chat = chat
@@ -85,15 +89,15 @@ class Outbox:
             return [message for message in self._messages if chat_id in (None, message.chat_id)]
 
     def send(self, message: Outgoing) -> None:
-        """A retry or an edit goes first, and stops the answer that it is about to remove."""
+        """Queue a message. A retry or an edit goes to the front, and stops the answer in progress."""
         with self._lock:
-            # One that failed after it was saved now gives way to its saved turn.
+            # Drop failed messages whose turns were saved. The page shows the saved turns instead.
             self._messages = [other for other in self._messages if not (other.error and other.turn_id)]
             if message.replacing is None:
                 self._messages.append(message)
             else:
                 if any(message.repeats(other) and not other.error for other in self._messages):
-                    return  # a double click
+                    return  # This is a double click.
                 for other in self._messages:
                     if other.started:
                         other.stop.set()
@@ -113,18 +117,18 @@ class Outbox:
         return None
 
     def stop_answer(self) -> None:
-        """End the answer under way. Waiting messages then go ahead."""
+        """Stop the answer in progress. The waiting messages are then answered as usual."""
         for message in self.messages():
             if message.started:
                 message.stop.set()
 
     def stop_all(self) -> None:
-        """Waiting messages are still saved, unanswered, and can be retried."""
+        """Stop every message. Waiting messages are still saved, without an answer, and can be retried."""
         for message in self.messages():
             message.stop.set()
 
     def wait(self, chat_id: str | None = None) -> None:
-        """Until every stopped message is saved: one engine step each."""
+        """Block until every stopped message is saved, which takes one engine step per message."""
         for message in self.messages(chat_id):
             if message.stop.is_set() and self._chat.model:
                 message.ended.wait()
@@ -136,7 +140,8 @@ class Outbox:
                 if message is None:
                     self._running = False
                     return
-                # It waits, and can be taken back, while the model loads or another tab has the chat.
+                # While the model loads or another tab is answering in this chat, the message keeps waiting
+                # and can still be withdrawn.
                 taken = self._chat.is_answering(message.chat_id, owner=self._owner)
                 message.started = self._chat.model is not None and not taken
             if message.started:
@@ -154,9 +159,9 @@ class Outbox:
                 replacing=message.replacing,
                 owner=self._owner,
                 stop=message.stop,
-                on_progress=message.absorb,
+                on_progress=message.apply,
             ):
-                message.absorb(event)
+                message.apply(event)
         except Exception as error:
             message.fail(error)
         else:

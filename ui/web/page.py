@@ -1,8 +1,8 @@
-"""The page's layout and wiring.
+"""Lays out the chat page and connects its events.
 
-Controls call `Tabs.act`, which changes the tab's state and returns at once. One generator, `follow`, is
-the only thing that writes to the page. So no control can race a streaming answer, which Gradio's own
-Chatbot does not manage.
+Controls call `Tabs.act`, which changes the tab's state and returns at once. Only one generator, `follow`,
+writes to the page. So no control can race with a streaming answer, which Gradio's Chatbot component does not
+guarantee.
 """
 
 import time
@@ -21,8 +21,9 @@ from ui.web.view import View
 
 # Each update costs the server and the browser milliseconds that the model could use.
 UPDATE_SECONDS = 0.25
-KEEP_ALIVE_SECONDS = 3  # Gradio can end a generator only where it yields
-MAX_WAITING = 10_000  # followers, which start at once; on ZeroGPU, Gradio's default is 1
+KEEP_ALIVE_SECONDS = 3  # Gradio can cancel a generator only when it yields.
+# This is the size of Gradio's queue. `follow` events start at once, but on ZeroGPU the default size is 1.
+MAX_WAITING = 10_000
 
 THEME = gr.themes.Base(
     primary_hue="indigo",
@@ -39,7 +40,8 @@ import(new URL("page/assets/js/main.js", document.baseURI)).then(({ start }) =>
 
 
 def build_page(tabs: Tabs) -> gr.Blocks:
-    tab_ids: dict[str | None, str] = {}  # by Gradio's session, which is all that `unload` is told
+    # This is keyed by Gradio's session hash, because `unload` receives nothing else.
+    tab_ids: dict[str | None, str] = {}
 
     def follow(event: gr.EventData, request: gr.Request) -> Iterator[dict[gr.HTML, str]]:
         tab = tabs.get(_owner(request), tab_ids.setdefault(request.session_hash, str(event.tab)))
@@ -47,11 +49,13 @@ def build_page(tabs: Tabs) -> gr.Blocks:
         sent: dict[str, str] = {}
         sent_at = 0.0
         while True:
-            busy = tab.is_busy or tabs.chat.model is None  # before rendering, so the last view is final
+            # Read this before rendering, so that the last update shows the final state.
+            busy = tab.is_busy or tabs.chat.model is None
             now = view.parts(tabs.loading)
             if now != sent or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
                 sent, sent_at = now, time.monotonic()
-                # Every part: Gradio sends only the differences, and `gr.skip` makes it rebuild a component.
+                # Yield every part. Gradio sends only the differences, and `gr.skip` would make it rebuild the
+                # component.
                 yield {parts[name]: value for name, value in now.items()}
             if not busy:
                 return
@@ -82,13 +86,14 @@ def build_page(tabs: Tabs) -> gr.Blocks:
         parts["state"].follow(
             follow,
             outputs=list(parts.values()),
-            trigger_mode="always_last",  # one follower a tab; an action during it asks for one more
+            # Each tab runs one `follow` at a time. An action during a run schedules one more.
+            trigger_mode="always_last",
             concurrency_limit=None,
             show_progress="hidden",
             api_visibility="private",
         )
         page.unload(leave)
-    page.space_id = None  # or on a Space, Gradio's page would call the hub for a banner
+    page.space_id = None  # Otherwise, on a Space, Gradio's page would fetch a banner from the Hub.
     return page.queue(max_size=MAX_WAITING)
 
 
@@ -101,7 +106,7 @@ def _html(name: str, value: str = "", js_on_load: str | None = None, **options: 
 
 
 def _settings(page: gr.Blocks) -> None:
-    """They stay in the browser, and travel with each message."""
+    """Add the answer settings' controls. The browser stores their values and sends them with each action."""
     default = AnswerSettings()
     controls: dict[str, Any] = {
         "system": gr.Textbox(label="System prompt", lines=2, placeholder="Optional"),
@@ -113,7 +118,7 @@ def _settings(page: gr.Blocks) -> None:
             1, 2, default.repetition_penalty, step=0.05, label="Repetition penalty"
         ),
         "seed": gr.Textbox(label="Seed", placeholder="Random", max_lines=1),
-        "stop": gr.Textbox(label="Stop strings", lines=2, placeholder="One a line"),
+        "stop": gr.Textbox(label="Stop strings", lines=2, placeholder="One per line"),
     }
     module = 'await import(new URL("page/assets/js/settings.js", document.baseURI))'
     names, components = list(controls), list(controls.values())

@@ -1,4 +1,4 @@
-"""What the page sends and fetches: actions, uploads and exports, each for its owner alone."""
+"""Implements the chat page's routes for actions, uploads and exports. Each is scoped to its owner."""
 
 import re
 from typing import Literal
@@ -27,7 +27,7 @@ def page_routes(tabs: Tabs) -> APIRouter:
 
     @router.post("/uploads")
     def upload(request: Request, name: str) -> dict[str, object]:
-        """The body is the file itself, which goes straight into the store."""
+        """Store an upload. The request's body is the file itself, and is streamed straight to the store."""
         return file_state(history(request).receive(name, body_of(request)))
 
     @router.get("/chats/{chat_id}.{form}")

@@ -1,4 +1,4 @@
-"""One open page: which chat it shows, the work that it has started, and what its controls do."""
+"""Holds the server-side state of one browser tab: its chat, its running work and its actions."""
 
 import threading
 from collections.abc import Callable
@@ -18,7 +18,10 @@ from ui.web.outbox import Outbox, Outgoing, Work
 
 
 class Tab:
-    """Its methods come one at a time, in the order of the clicks. The draft's text lives in the browser."""
+    """One open page. Actions call its methods one at a time, in click order.
+
+    The draft's text is not here, because it stays in the browser until it is sent.
+    """
 
     def __init__(self, chat: Chat, services: Services, owner: Owner) -> None:
         self.chat = chat
@@ -27,55 +30,59 @@ class Tab:
         self.feedback = ChatFeedback(services, owner)
         self.outbox = Outbox(chat, owner)
         self.chat_id = chat.new_id()
-        self.actions = 0  # how many there have been; after each, what is saved may differ
-        self.watching: Work | None = None  # the files that are attached but not yet sent
-        self._watches: list[Work] = []  # that one, and stopped ones that have not ended yet
+        self.actions = 0  # counts the actions; the view reloads the saved turns when it changes
+        self.draft_prefill: Work | None = None  # the prefill of the files that are attached but not yet sent
+        self._prefills: list[Work] = []  # the current prefill, and stopped ones that have not ended yet
 
     @property
     def is_busy(self) -> bool:
-        watching = self.watching and not self.watching.ended.is_set()
-        return bool(watching or self.outbox.is_busy or self.chat.is_answering(self.chat_id, owner=self.owner))
+        is_prefilling = self.draft_prefill and not self.draft_prefill.ended.is_set()
+        return bool(
+            is_prefilling or self.outbox.is_busy or self.chat.is_answering(self.chat_id, owner=self.owner)
+        )
 
     @property
-    def under_way(self) -> int:
-        return sum(not work.ended.is_set() for work in (*self.outbox.messages(), *self._watches))
+    def in_flight(self) -> int:
+        return sum(not work.ended.is_set() for work in (*self.outbox.messages(), *self._prefills))
 
     def stop_all(self) -> None:
         self.outbox.stop_all()
-        self._stop_watching()
+        self._stop_prefill()
 
-    def settle(self) -> None:
-        """Wait for what has been stopped to end, and its answers to be saved."""
-        self._wait_for_watches()
+    def wait_until_stopped(self) -> None:
+        """Wait until all stopped work has ended and its answers are saved."""
+        self._wait_for_prefills()
         self.outbox.wait()
 
     def open(self, chat_id: str) -> None:
-        """Show a saved chat; any other id starts a new one."""
+        """Switch to a saved chat. An unknown id starts a new chat."""
         if chat_id != self.chat_id:
             self.stop_all()
             known = self.outbox.messages(chat_id) or self.history.turns(chat_id)
             self.chat_id = chat_id if known else self.chat.new_id()
 
     def attach(self, uploads: list[Upload], settings: AnswerSettings) -> None:
-        """Start on the draft's files, while the question is being typed."""
-        self._stop_watching()
+        """Start to encode and prefill the draft's files while the user types the question."""
+        self._stop_prefill()
         if uploads:
-            self.watching = Work(self.chat_id, uploads, settings)
-            self._watches = [work for work in (*self._watches, self.watching) if not work.ended.is_set()]
-            threading.Thread(target=self._watch, args=(self.watching,), daemon=True).start()
+            self.draft_prefill = Work(self.chat_id, uploads, settings)
+            self._prefills = [
+                work for work in (*self._prefills, self.draft_prefill) if not work.ended.is_set()
+            ]
+            threading.Thread(target=self._prefill, args=(self.draft_prefill,), daemon=True).start()
 
     def detach(self, uploads: list[Upload]) -> None:
-        self._stop_watching()
-        self._wait_for_watches()  # or one might cache a frame of a file that is gone
+        self._stop_prefill()
+        self._wait_for_prefills()  # Otherwise a prefill could cache a frame of a deleted file.
         waiting = {upload for message in self.outbox.messages() for upload in message.uploads}
         self.history.detach(upload for upload in uploads if upload not in waiting)
 
     def send(self, text: str, uploads: list[Upload], settings: AnswerSettings, replacing: int | None) -> None:
-        watched = self.watching
-        self._stop_watching()
+        prefill = self.draft_prefill
+        self._stop_prefill()
         message = Outgoing(self.chat_id, uploads, settings, text=text, replacing=replacing)
-        if watched and watched.uploads == uploads:
-            message.media = watched.media  # keeps the filmstrip on the page while the message waits
+        if prefill and prefill.uploads == uploads:
+            message.media = prefill.media  # This keeps the filmstrip on the page while the message waits.
         self.outbox.send(message)
 
     def retry(self, turn_id: int, settings: AnswerSettings) -> None:
@@ -85,10 +92,10 @@ class Tab:
             )
 
     def undo(self, turn_id: int) -> Turn | None:
-        """Remove the last turn, if that is still the one whose button was pressed."""
+        """Remove the turn and return it. Return None if it is not the chat's last turn."""
         if [turn.id for turn in self.history.turns(self.chat_id)[-1:]] != [turn_id]:
             return None
-        self.outbox.stop_answer()  # its answer is dropped when it finds the turn gone
+        self.outbox.stop_answer()  # An answer in progress is discarded when its turn is found to be gone.
         return self.history.undo(self.chat_id)
 
     def delete(self, chat_id: str) -> None:
@@ -102,7 +109,7 @@ class Tab:
     def turn(self, turn_id: int) -> Turn | None:
         return next((turn for turn in self.history.turns(self.chat_id) if turn.id == turn_id), None)
 
-    def through(self, turn_id: int) -> list[Turn]:
+    def turns_through(self, turn_id: int) -> list[Turn]:
         turns = [turn for turn in self.history.turns(self.chat_id) if turn.id <= turn_id]
         if [turn.id for turn in turns[-1:]] != [turn_id]:
             raise NotFoundError("That message is no longer in the chat.")
@@ -110,18 +117,18 @@ class Tab:
 
     def rate(self, turn_id: int, **changes: Any) -> None:
         verdict = self.feedback.ratings().get(turn_id, Verdict())
-        self.feedback.rate(self.through(turn_id), replace(verdict, **changes))
+        self.feedback.rate(self.turns_through(turn_id), replace(verdict, **changes))
 
-    def _stop_watching(self) -> None:
-        work, self.watching = self.watching, None
+    def _stop_prefill(self) -> None:
+        work, self.draft_prefill = self.draft_prefill, None
         if work:
             work.stop.set()
 
-    def _wait_for_watches(self) -> None:
-        for work in self._watches:
+    def _wait_for_prefills(self) -> None:
+        for work in self._prefills:
             work.ended.wait()
 
-    def _watch(self, work: Work) -> None:
+    def _prefill(self, work: Work) -> None:
         watch = partial(
             self.chat.watch,
             work.uploads,
@@ -129,17 +136,17 @@ class Tab:
             settings=work.settings,
             owner=self.owner,
             stop=work.stop,
-            on_progress=work.absorb,
+            on_progress=work.apply,
         )
         try:
             if not _wait_until(lambda: self.chat.model is not None, work.stop):
                 return
             if self.outbox.is_busy:
-                # Show the frames now. They can be prefilled only once the answer before them is known.
-                work.absorb(next(watch()))
+                # Show the frames now. They cannot be prefilled until the preceding answer is finished.
+                work.apply(next(watch()))
             if _wait_until(lambda: not self.outbox.is_busy, work.stop):
                 for event in watch():
-                    work.absorb(event)
+                    work.apply(event)
         except Exception as error:
             work.fail(error)
         finally:

@@ -1,4 +1,4 @@
-"""All open pages, and the actions that they send."""
+"""Keeps track of all open tabs, and performs the actions that they send."""
 
 import threading
 from dataclasses import dataclass
@@ -18,12 +18,13 @@ from ui.server.policy import Policy
 from ui.web.tab import Tab
 from ui.web.view import file_state
 
-REVIEWING = ("rate", "note", "collect")  # these keep copies, which would not expire with a guest's chat
-GUEST_TOKENS = 1024  # the longest answer
+# Guests cannot use these actions, because they store copies that would not expire with the chat.
+REVIEW_ACTIONS = ("rate", "note", "collect")
+GUEST_MAX_TOKENS = 1024  # the cap on a guest's max_tokens
 
 
 class Action(BaseModel):
-    """Each names its tab and chat, so a page that outlives the server carries on where it was."""
+    """An action from the page. It names its tab and chat, so an open page survives a server restart."""
 
     name: (
         Literal[
@@ -43,10 +44,11 @@ class Action(BaseModel):
     )
     tab: str = Field(max_length=64)
     chat: str = Field(pattern=r"^([0-9a-f]{16})?$")
-    target: str = ""  # a chat's id, a waiting message's key, a thumb, or a suite's name
+    target: str = ""  # a chat id, a waiting message's key, a rating ("up" or "down"), or a suite name
     turn: int | None = None
     text: str = ""
-    note: str = Field(default="", max_length=MAX_NOTE_CHARACTERS)  # on an answer; for a suite, the right one
+    # This is a note on an answer. For "collect", it is the expected answer.
+    note: str = Field(default="", max_length=MAX_NOTE_CHARACTERS)
     files: list[str] = []
     settings: dict[str, Any] = {}
 
@@ -78,18 +80,18 @@ class Tabs:
         for tab in tabs:
             tab.stop_all()
         for tab in tabs:
-            tab.settle()
+            tab.wait_until_stopped()
 
     def act(self, owner: Owner, payload: object) -> dict[str, object]:
-        """Replies with the open chat's id and any message that goes back into the draft, or an error."""
+        """Perform an action. Return the open chat's id and any draft to restore, or else an error."""
         try:
             action = Action.model_validate(payload)
             tab = self.get(owner, action.tab)
             if action.chat and action.name != "open":
                 tab.chat_id = action.chat
             if action.name in ("send", "retry", "attach"):
-                self._check_room(owner)
-            if owner.is_guest and action.name in REVIEWING:
+                self._check_capacity(owner)
+            if owner.is_guest and action.name in REVIEW_ACTIONS:
                 raise FrametalkError("Reviews are for this server's owner.")
             returned = _perform(tab, action)
             tab.actions += 1
@@ -100,11 +102,14 @@ class Tabs:
         draft = returned and {"text": returned.text, "files": [file_state(file) for file in returned.uploads]}
         return {"chat": tab.chat_id, "draft": draft}
 
-    def _check_room(self, owner: Owner) -> None:
+    def _check_capacity(self, owner: Owner) -> None:
         with self._lock:
-            under_way = [(tab.owner, tab.under_way) for tab in self._tabs.values()]
-        own = sum(number for whose, number in under_way if whose == owner)
-        if own >= self.policy.visitor_queue or sum(number for _, number in under_way) >= self.policy.queue:
+            in_flight = [(tab.owner, tab.in_flight) for tab in self._tabs.values()]
+        owner_count = sum(number for tab_owner, number in in_flight if tab_owner == owner)
+        if (
+            owner_count >= self.policy.visitor_queue
+            or sum(number for _, number in in_flight) >= self.policy.queue
+        ):
             raise FrametalkError(BUSY)
 
 
@@ -116,8 +121,8 @@ class Draft:
 
 def _settings(action: Action, owner: Owner) -> AnswerSettings:
     settings = AnswerSettings(**action.settings)
-    is_too_long = owner.is_guest and settings.max_tokens > GUEST_TOKENS
-    return settings.model_copy(update={"max_tokens": GUEST_TOKENS}) if is_too_long else settings
+    is_too_long = owner.is_guest and settings.max_tokens > GUEST_MAX_TOKENS
+    return settings.model_copy(update={"max_tokens": GUEST_MAX_TOKENS}) if is_too_long else settings
 
 
 def _perform(tab: Tab, action: Action) -> Draft | None:
@@ -152,5 +157,5 @@ def _perform(tab: Tab, action: Action) -> Draft | None:
         case "note" if action.turn:
             tab.rate(action.turn, note=action.note)
         case "collect" if action.turn:
-            tab.feedback.collect(tab.through(action.turn), action.target, action.text, action.note)
+            tab.feedback.collect(tab.turns_through(action.turn), action.target, action.text, action.note)
     return None

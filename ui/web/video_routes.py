@@ -1,4 +1,4 @@
-"""What the page asks about one video: the transcript, a search, and a marked region."""
+"""Implements the routes for a video's transcript, for search, and for cutting out a frame or a region."""
 
 import io
 from typing import Annotated
@@ -13,7 +13,7 @@ from pipeline.services import Services
 from pipeline.strings import clock
 from ui.server.auth import owner_of
 from ui.server.bodies import bounded_body
-from ui.web.media_routes import of_kind, task_state
+from ui.web.media_routes import task_state, upload_of_kind
 from ui.web.view import file_state
 
 MAX_MASK_MB = 4
@@ -23,28 +23,30 @@ def video_routes(services: Services) -> APIRouter:
     router = APIRouter(prefix="/page/uploads/{upload_id}", include_in_schema=False)
     catalog = services.evidence(services.settings)
 
-    def subtitled(request: Request, upload_id: str, subtitles: str) -> tuple[Upload, Upload | None]:
+    def video_and_subtitles(request: Request, upload_id: str, subtitles: str) -> tuple[Upload, Upload | None]:
         history = History(services, owner_of(request))
-        return of_kind(history, upload_id), of_kind(history, subtitles, "subtitles") if subtitles else None
+        return upload_of_kind(history, upload_id), upload_of_kind(
+            history, subtitles, "subtitles"
+        ) if subtitles else None
 
     @router.get("/transcript")
     def transcript(request: Request, upload_id: str, subtitles: str = "") -> dict[str, object]:
-        track = catalog.sources[SourceName.SPEECH].track(*subtitled(request, upload_id, subtitles))
-        state = task_state(track.task)  # first, so that a final reply has every line
+        track = catalog.sources[SourceName.SPEECH].track(*video_and_subtitles(request, upload_id, subtitles))
+        state = task_state(track.task)  # Read the state first, so that a final reply has every line.
         return {**state, "lines": [_line(passage.start, passage.text) for passage in track.passages]}
 
     @router.get("/search")
     def search(request: Request, upload_id: str, q: str, subtitles: str = "") -> dict[str, object]:
-        video, captions = subtitled(request, upload_id, subtitles)
+        video, captions = video_and_subtitles(request, upload_id, subtitles)
         state = task_state(*(track.task for track in catalog.tracks(video, captions)))
         found = catalog.search(video, captions, q[:500])
-        return {**state, "lines": [_line(one.time, one.text) for one in found]}
+        return {**state, "lines": [_line(match.time, match.text) for match in found]}
 
     @router.post("/cut")
     def cut(
         request: Request, upload_id: str, time: Annotated[float, Query(ge=0, le=10**7)] = 0.0
     ) -> dict[str, object]:
-        """The body is a mask, or empty for the whole frame."""
+        """Store a region of the frame as a new upload. The body is a mask, or empty for the whole frame."""
         mask = bounded_body(request, MAX_MASK_MB, "A mask")
         mark = Mark(time, mask=read_mask(io.BytesIO(mask), "the mask") if mask else None)
         return file_state(History(services, owner_of(request)).cut(upload_id, mark))

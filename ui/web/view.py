@@ -1,4 +1,4 @@
-"""A tab's state as the page's parts."""
+"""Renders a tab's state into the parts of the chat page."""
 
 import json
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def file_state(upload: Upload) -> dict[str, object]:
 
 
 class View:
-    """Rendered many times a second during an answer, so saved turns are read only when they change."""
+    """Renders one tab. This happens often during an answer, so saved turns are reread only on a change."""
 
     def __init__(self, tab: Tab, user: str, policy: Policy) -> None:
         self._tab = tab
@@ -58,20 +58,20 @@ class View:
 
     def parts(self, loading: Progress) -> dict[str, str]:
         tab, model = self._tab, self._tab.chat.model
-        chat_id, watching = tab.chat_id, tab.watching
-        # Copies: their thread goes on writing, and the parts must agree with each other.
+        chat_id, draft_prefill = tab.chat_id, tab.draft_prefill
+        # Copy the messages, because the outbox thread keeps updating them and the parts must be consistent.
         messages = [replace(message) for message in tab.outbox.messages(chat_id)]
         self._read_saved(chat_id, messages)
         saved_ids = {turn.id for turn in self._turns}
-        # Undo has removed the turn of an answer that is still stopping.
+        # Hide a message whose turn was removed by Undo while its answer is still stopping.
         messages = [
             message for message in messages if message.turn_id is None or message.turn_id in saved_ids
         ]
         live = next((message for message in messages if message.is_live), None)
         state = {
             "answering": live is not None,
-            "files": self._files([*messages, watching] if watching else messages),
-            "notices": [*watching.notices, watching.error] if watching else [],
+            "files": self._files([*messages, draft_prefill] if draft_prefill else messages),
+            "notices": [*draft_prefill.notices, draft_prefill.error] if draft_prefill else [],
         }
         return {
             **self._saved,
@@ -100,7 +100,7 @@ class View:
         turns = [turn for turn in self._turns if turn.id not in live]
         starting = any(message.is_live and not message.turn_id for message in messages)
         if starting and turns and turns[-1].answer is None:
-            turns.pop()  # saved a moment ago, and its message has yet to hear of it
+            turns.pop()  # The turn was just saved, and its message does not have the turn id yet.
         is_idle = all(message.error and not message.turn_id for message in messages)
         self._saved = {
             "chats": render("chats", chats=chats, open_id=chat_id, **self._visitor),
@@ -120,14 +120,15 @@ class View:
         return Linker(question, [turn.uploads for turn in self._turns if turn.id <= (turn_id or 0)], evidence)
 
     def _files(self, works: Sequence[Work]) -> dict[str, dict[str, object]]:
-        """By upload id, in the order of the conversation."""
+        """Return the state of each file, keyed by upload id, in the order of the conversation."""
         files = {shown.upload.id: _shown_state(shown) for turn in self._turns for shown in turn.media}
         for work in works:
             files |= {upload.id: file_state(upload) for upload in work.uploads if upload.id not in files}
             files |= {shown.upload.id: _shown_state(shown) for shown in work.media or ()}
             for upload in work.uploads:
                 files[upload.id] |= _status(work, upload)
-        with suppress(FrametalkError):  # the message that has the file says so
+        # A pairing error is reported on the message that has the subtitle file.
+        with suppress(FrametalkError):
             sent = [*(turn.uploads for turn in self._turns), *(work.uploads for work in works)]
             for video_id, subtitles in pair_subtitles(sent).items():
                 files[video_id]["subtitles"] = subtitles.id
@@ -136,12 +137,12 @@ class View:
 
 def _shown_state(shown: Shown) -> dict[str, object]:
     if shown.times:
-        seen = count(len(shown.times), "frame")
+        summary = count(len(shown.times), "frame")
     else:
         rows, columns = shown.tiles
-        seen = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
+        summary = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
     frames = [{"time": time, "label": clock(time)} for time in shown.times]
-    return {**file_state(shown.upload), "frames": frames, "seen": seen}
+    return {**file_state(shown.upload), "frames": frames, "seen": summary}
 
 
 def _status(work: Work, upload: Upload) -> dict[str, object]:

@@ -1,6 +1,7 @@
-"""`spaces` looks in Gradio's context for whose quota to charge, and for the sockets that a fork must close.
+"""Sets Gradio's request context for every request, because ZeroGPU needs it.
 
-Gradio fills that in only for its own events, so this does for every request.
+The `spaces` package reads that context to find whose quota to charge, and which sockets a forked process must
+close. Gradio itself sets it only for its own events.
 """
 
 from types import SimpleNamespace
@@ -15,7 +16,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 class InGradioContext:
     def __init__(self, app: ASGIApp, page: Any, port: int) -> None:
         self._app, self._page = app, page
-        page.server = SimpleNamespace(config=SimpleNamespace(port=port))  # `launch` would put uvicorn's there
+        # `launch` would store uvicorn's server here.
+        page.server = SimpleNamespace(config=SimpleNamespace(port=port))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

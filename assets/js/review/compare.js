@@ -1,4 +1,4 @@
-// Two candidates side by side. The server answers in the background, so a reload loses nothing.
+// Runs the Compare page. The server answers in the background, so a reload loses nothing.
 
 import { $, fill, make, showProblem } from "../dom.js";
 import { upload } from "../server.js";
@@ -33,7 +33,8 @@ function vote({ id, sides, note }, choice) {
   inTurn(async () => {
     await request("PUT", `sheets/${id}`, { vote: choice, tags: sides.map(({ tags }) => tags), note });
     await refresh();
-    if (document.activeElement === document.body) $("#asked").focus({ preventScroll: true }); // its button was redrawn
+    // The vote button lost the focus when it was redrawn.
+    if (document.activeElement === document.body) $("#asked").focus({ preventScroll: true });
   });
 }
 
@@ -48,7 +49,7 @@ async function opening() {
 
 async function ask() {
   const question = $("#asked").value;
-  if (!question) return false; // Enter was pressed twice
+  if (!question) return false; // Enter was pressed twice.
   last = await request("POST", "../turns", { question, ...(last ? { after: last } : await opening()) });
   showProblem("");
   history.replaceState(null, "", `?turn=${last}`);

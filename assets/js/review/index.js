@@ -1,4 +1,4 @@
-// Starting a run, and the list of this browser's reviews.
+// Runs the Reviews page, which starts runs and lists the visitor's reviews.
 
 import { $, fill, make, showProblem } from "../dom.js";
 import { upload } from "../server.js";
@@ -23,7 +23,7 @@ async function refresh() {
   $("#collected").parentElement.hidden = !suites.length;
 }
 
-/** The buttons are rebuilt only when they change, so that a press is not lost to an update. */
+/** Render a review's card. Its buttons are rebuilt only when they change, so that an update cannot swallow a click. */
 function show(card, { id, kind, title, status, candidates = [], done, total, running, shared, errors = [] }) {
   const link = (label, path) => make("a", { className: "button", href: `${id}/${path}` }, label);
   const button = (label, method, path, isSure = () => true) =>
@@ -85,7 +85,8 @@ async function run() {
     await upload(files.get(path), new AbortController().signal, () => {}, "../").then(
       ({ id }) => (order.uploads[path] = id),
       (error) => {
-        if (!error.message.startsWith("Cannot read")) throw error; // not the clip's fault
+        // An unreadable clip fails only its own cases. Any other error cancels the run.
+        if (!error.message.startsWith("Cannot read")) throw error;
         order.errors[path] = error.message;
       },
     );

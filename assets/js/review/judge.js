@@ -1,4 +1,4 @@
-// One case at a time. Every change is saved at once.
+// Runs the Judge page, which shows one case at a time and saves every change immediately.
 
 import { $, confirmed, make, showProblem } from "../dom.js";
 import { memory } from "../memory.js";
@@ -6,12 +6,13 @@ import { inTurn, request } from "./requests.js";
 import * as parts from "./sheet.js";
 
 const keptName = memory("localStorage", "frametalk.reviewer");
-const TAG_KEYS = ["123", "890"]; // for the left side's first tags, and the right's
+const TAG_KEYS = ["123", "890"]; // the keys for the first three tags of the left side and of the right side
 const NOTE_DELAY_MS = 400;
 const WAITING_MS = 3000;
 
 let reviewer = "";
-let listing; // it stays as it is while one judges, so that Previous leads back to a case that has left the filter
+// A vote does not refresh this list, so Previous can return to a case that has stopped matching the filter.
+let listing;
 let sheet;
 let noteTimer;
 
@@ -39,10 +40,10 @@ async function open(id) {
 async function step(by) {
   const id = listing.ids[place() + by];
   if (id) await open(id);
-  else if (by > 0) await list(sheet?.id); // a run that is under way may have more by now
+  else if (by > 0) await list(sheet?.id); // A run in progress may have more cases by now.
 }
 
-/** The page shows a change only once the server has it. */
+/** Save the verdict. The page's state changes only after the server has accepted it. */
 async function save(changes) {
   const verdict = { vote: sheet.vote, tags: sheet.sides.map(({ tags }) => tags), note: $("#note").value, ...changes };
   await request("PUT", address(`sheets/${sheet.id}`), verdict);
@@ -80,7 +81,7 @@ function render() {
   $("#place").textContent = `${place() + 1} / ${listing.ids.length}`;
   $("#sheet").hidden = !sheet;
   $("#empty").hidden = Boolean(sheet);
-  $("#empty").textContent = listing.total ? "No case passes this filter." : "No case has its answers yet.";
+  $("#empty").textContent = listing.total ? "No case matches this filter." : "No case has been fully answered yet.";
   if (!sheet) return;
   const facts = [sheet.expected && `Right answer: ${sheet.expected}`, ...sheet.tags].filter(Boolean);
   $("#question").replaceChildren(

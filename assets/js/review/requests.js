@@ -1,6 +1,6 @@
 import { showProblem } from "../dom.js";
 
-/** Resolves to the reply, or rejects with the server's sentence. */
+/** Send a request and resolve to its JSON reply, or reject with the server's error message. */
 export async function request(method, url, body) {
   const options = { method, body: body && JSON.stringify(body), keepalive: method === "PUT" };
   const response = await fetch(url, options).catch(() => {
@@ -13,7 +13,7 @@ export async function request(method, url, body) {
 
 let previous = Promise.resolve();
 
-/** Runs one after another, so that quick keys apply to the case that they were meant for. */
+/** Run `work` after all earlier work, so that fast key presses apply to the case that they were meant for. */
 export function inTurn(work) {
   previous = previous.then(work).catch((error) => showProblem(error.message));
   return previous;

@@ -1,9 +1,9 @@
-// The parts of a case that the Judge and Compare pages share.
+// Renders the parts of a case that the Judge and Compare pages share.
 
 import { $, make, pictureUrl } from "../dom.js";
 import * as player from "../player.js";
 
-const UNCHANGED = { without_video: "Same with no video", reversed: "Same reversed" };
+const UNCHANGED = { without_video: "Same with no video", reversed: "Same with frames reversed" };
 const PAIR_VOTES = [
   ["left", "Left is better", "←"],
   ["tie", "Tie", "T"],

@@ -1,1 +1,1 @@
-"""The review pages: plain HTML on the same server, so that they work without Gradio or a model."""
+"""The review pages. They are plain HTML on the same server, so they work without Gradio or a model."""

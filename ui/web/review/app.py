@@ -1,4 +1,4 @@
-"""The review pages on an app: all of them beside the chat, or one run's for judging."""
+"""Adds the review pages to the chat's app, or builds a standalone server for judging one run."""
 
 import socket
 
@@ -41,12 +41,12 @@ def _add_judging(app: FastAPI, services: Services, has_chat: bool) -> None:
 
     def review_of(request: Request) -> Review:
         review = reviews.get(request.path_params["review_id"])
-        # A server with no chat is there to share the command line's run.
+        # A server without the chat page exists to share the command line's run, which LOCAL_OWNER owns.
         if review.is_shared or review.owner == (owner_of(request) if has_chat else LOCAL_OWNER):
             return review
         raise NotFoundError("There is no such review.")
 
-    # Under the review's address, so that the chat's player works there with its relative URLs.
+    # Mount the media routes under the review's path, so that the player's relative URLs work there too.
     app.include_router(
         media_routes(services, lambda request: review_of(request).file_owner), prefix="/review/{review_id}"
     )

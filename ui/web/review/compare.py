@@ -1,4 +1,4 @@
-"""The Compare page."""
+"""Implements the Compare page, on which two candidates answer side by side."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
@@ -8,16 +8,15 @@ from pipeline.review.live import LiveComparisons
 from pipeline.review.service import ReviewService
 from pipeline.review.store import personal_id
 from ui.server.auth import owner_of
-from ui.web.review.messages import page, parsed, sheet_state
+from ui.web.review.messages import case_state, page, parse_body
 
 MAX_ID = 2**53
 
 
-class Asked(BaseModel):
+class TurnBody(BaseModel):
     question: str
-    after: int | None = Field(
-        default=None, ge=1, le=MAX_ID
-    )  # the turn that it follows; the rest is for a first
+    after: int | None = Field(default=None, ge=1, le=MAX_ID)  # the id of the turn that this one follows
+    # The remaining fields apply only to a comparison's first question.
     candidates: list[str] = []
     blind: bool = False
     upload: str = ""
@@ -38,16 +37,17 @@ def compare_routes(review_service: ReviewService, live: LiveComparisons) -> APIR
 
     @router.post("/turns")
     def ask(request: Request) -> int:
-        owner, asked = owner_of(request), parsed(request, Asked)
-        if asked.after:
-            return live.follow_up(owner, asked.after, asked.question)
-        return live.start(owner, asked.candidates, asked.blind, asked.upload, asked.question)
+        owner, body = owner_of(request), parse_body(request, TurnBody)
+        if body.after:
+            return live.follow_up(owner, body.after, body.question)
+        return live.start(owner, body.candidates, body.blind, body.upload, body.question)
 
     @router.get("/turns/{turn_id:int}")
     def turns(request: Request, turn_id: int) -> dict[str, object]:
-        stage = live.stage(owner_of(request))  # first, so that a final reply has the whole answers
-        sheets = live.turns(owner_of(request), min(turn_id, MAX_ID))
-        return {"stage": stage, "turns": list(map(sheet_state, sheets))}
+        # Read the stage first, so that a final reply has the complete answers.
+        stage = live.stage(owner_of(request))
+        views = live.turns(owner_of(request), min(turn_id, MAX_ID))
+        return {"stage": stage, "turns": list(map(case_state, views))}
 
     @router.post("/stop")
     def stop(request: Request) -> None:

@@ -1,4 +1,4 @@
-"""Judging one review, and its summary and exports."""
+"""Implements the pages for judging a review, and serves the review's summary and exports."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -16,7 +16,7 @@ from pipeline.review.results import ReviewResults
 from pipeline.review.review import Review
 from pipeline.store.pictures import PictureStore
 from ui.server.auth import user_of
-from ui.web.review.messages import UNCACHED, page, parsed, sheet_state
+from ui.web.review.messages import UNCACHED, case_state, page, parse_body
 
 EXPORT_TYPES = {"html": "text/html", "csv": "text/csv", "jsonl": "application/jsonl"}
 
@@ -52,11 +52,11 @@ def judge_routes(pictures: PictureStore, review_of: Callable[[Request], Review],
 
     @router.get("/sheets/{sheet_id}")
     def sheet(request: Request, sheet_id: str) -> dict[str, object]:
-        return sheet_state(judge_of(request).sheet(sheet_id))
+        return case_state(judge_of(request).sheet(sheet_id))
 
     @router.put("/sheets/{sheet_id}")
     def save(request: Request, sheet_id: str) -> None:
-        judgement = parsed(request, Judgement)
+        judgement = parse_body(request, Judgement)
         judge_of(request).save(sheet_id, judgement.vote, judgement.tags, judgement.note)
 
     @router.post("/reveal")

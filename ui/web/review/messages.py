@@ -1,4 +1,4 @@
-"""What the review pages send and get."""
+"""Parses the review pages' requests, and builds their HTML and JSON responses."""
 
 from typing import Any, TypeVar
 
@@ -21,7 +21,7 @@ Body = TypeVar("Body", bound=BaseModel)
 UNCACHED = {"Cache-Control": "no-store"}
 
 
-def parsed(request: Request, model: type[Body]) -> Body:
+def parse_body(request: Request, model: type[Body]) -> Body:
     try:
         return model.model_validate_json(b"".join(body_of(request)))
     except ValidationError as error:
@@ -32,24 +32,24 @@ def parsed(request: Request, model: type[Body]) -> Body:
 
 
 def page(name: str, root: str = "../../", **values: Any) -> HTMLResponse:
-    """`root` leads from the page to the server's, which a proxy may have put under any path."""
+    """Render a review page. `root` is the relative URL of the server's root, which a proxy may move."""
     html = render(f"review/{name}", root=root, page=name, **values)
     return HTMLResponse(html, headers=UNCACHED)
 
 
-def sheet_state(sheet: CaseView) -> dict[str, object]:
-    case = sheet.case
-    upload_ids = {upload.sha256: upload.id for upload in sheet.uploads}
+def case_state(view: CaseView) -> dict[str, object]:
+    case = view.case
+    upload_ids = {upload.sha256: upload.id for upload in view.uploads}
     return {
-        "id": sheet.id,
+        "id": view.id,
         "question": case.question,
         "options": case.options,
         "expected": case.expected,
         "tags": case.tags,
-        "files": [file_state(upload) for upload in sheet.uploads if upload.info.kind != "subtitles"],
-        "sides": [_side_state(side, upload_ids) for side in sheet.sides],
-        "vote": sheet.vote,
-        "note": sheet.note,
+        "files": [file_state(upload) for upload in view.uploads if upload.info.kind != "subtitles"],
+        "sides": [_side_state(side, upload_ids) for side in view.sides],
+        "vote": view.vote,
+        "note": view.note,
     }
 
 

@@ -1,4 +1,7 @@
-"""One's reviews, and starting a run. A suite comes from the browser, never from the server's disk."""
+"""Lists a visitor's reviews, and starts and manages runs.
+
+A suite is always uploaded from the browser, and never read from the server's disk.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -19,23 +22,26 @@ from pipeline.store.uploads import UploadStore
 from pipeline.strings import count, one_line
 from ui import wording
 from ui.server.auth import owner_of
-from ui.web.review.messages import page, parsed
+from ui.web.review.messages import page, parse_body
 
-MAX_RUNS = 4  # of one visitor's, under way or waiting
+MAX_RUNS = 4  # per visitor, running or waiting
 
 
-class RunOrder(BaseModel):
-    """It is sent twice: to learn which files are needed, and again once those are uploaded."""
+class RunRequest(BaseModel):
+    """A request to run a suite.
+
+    The page sends it twice: first to learn which files are needed, and again after uploading them.
+    """
 
     title: str
     candidates: list[str]
     check_looking: bool = False
-    collected: str = ""  # the id of a suite from chats, instead of all that follows
-    paths: list[str] = []  # of the chosen files, within their folder
+    collected: str = ""  # the id of a suite collected from chats; if set, the fields below are unused
+    paths: list[str] = []  # the chosen files' paths, relative to their folder
     questions: str = ""
-    tables: dict[str, Base64Bytes] = {}  # by path
-    uploads: dict[str, str] = {}  # ids, by path
-    errors: dict[str, str] = {}  # why the others could not be uploaded
+    tables: dict[str, Base64Bytes] = {}  # the suite files' contents, keyed by path
+    uploads: dict[str, str] = {}  # upload ids, keyed by path
+    errors: dict[str, str] = {}  # the errors of failed uploads, keyed by path
 
     def cases(self) -> list[Case]:
         if self.questions.strip():
@@ -52,7 +58,7 @@ class RunOrder(BaseModel):
         return {suites.folded(path): path for path in self.paths}
 
     def needed(self, cases: list[Case]) -> dict[str, str]:
-        """The path for each name in the suite."""
+        """Map each file name in the suite to the path of a chosen file."""
         exact, paths = set(self.paths), self.by_name()
         return {n: n if n in exact else paths[suites.folded(n)] for case in cases for n in case.files}
 
@@ -60,13 +66,13 @@ class RunOrder(BaseModel):
 def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter:
     router, reviews = APIRouter(prefix="/review", include_in_schema=False), review_service.reviews
 
-    def own(request: Request, review_id: str) -> Review:
+    def owned_review(request: Request, review_id: str) -> Review:
         review = reviews.get(review_id)
         if review.owner != owner_of(request):
             raise NotFoundError("There is no such review.")
         return review
 
-    def check_room(request: Request) -> None:
+    def check_capacity(request: Request) -> None:
         if sum(map(review_service.is_running, reviews.owned(owner_of(request)))) >= MAX_RUNS:
             raise HTTPException(429, f"You have {MAX_RUNS} runs under way; wait for one, or stop it.")
 
@@ -80,26 +86,28 @@ def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter
 
     @router.post("/check")
     def check(request: Request) -> list[str]:
-        check_room(request)
-        order = parsed(request, RunOrder)
-        review_service.named(order.candidates)
-        return [] if order.collected else sorted(set(order.needed(order.cases()).values()))
+        check_capacity(request)
+        run_request = parse_body(request, RunRequest)
+        review_service.named(run_request.candidates)
+        return [] if run_request.collected else sorted(set(run_request.needed(run_request.cases()).values()))
 
     @router.post("/runs")
     def start(request: Request) -> str:
-        check_room(request)
-        owner, order = owner_of(request), parsed(request, RunOrder)
-        candidates = review_service.named(order.candidates)
+        check_capacity(request)
+        owner, run_request = owner_of(request), parse_body(request, RunRequest)
+        candidates = review_service.named(run_request.candidates)
         files: dict[str, Upload | str] = {}
-        if order.collected:
-            suite = own(request, order.collected)
+        if run_request.collected:
+            suite = owned_review(request, run_request.collected)
             cases = list(suite.cases().values())
             files |= feedback.files_of(suite)
         else:
-            for name, path in order.needed(cases := order.cases()).items():
-                error = one_line(order.errors.get(path) or f"{path} was not uploaded.")[:500]
-                files[name] = uploads.get(owner, order.uploads[path]) if path in order.uploads else error
-        review = reviews.open(owner, "run", order.title, checks_looking=order.check_looking)
+            for name, path in run_request.needed(cases := run_request.cases()).items():
+                error = one_line(run_request.errors.get(path) or f"{path} was not uploaded.")[:500]
+                files[name] = (
+                    uploads.get(owner, run_request.uploads[path]) if path in run_request.uploads else error
+                )
+        review = reviews.open(owner, "run", run_request.title, checks_looking=run_request.check_looking)
 
         def attach(name: str) -> Upload | str:
             file = files.get(name, f"{name} is not in the suite.")
@@ -112,29 +120,29 @@ def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter
 
     @router.post("/{review_id}/resume")
     def resume(request: Request, review_id: str) -> None:
-        review = own(request, review_id)
+        review = owned_review(request, review_id)
         if review.kind != "run":
             raise FrametalkError("Only a run can be resumed.")
-        check_room(request)
+        check_capacity(request)
         review_service.start(review, review_service.named(list(review.candidates().values())))
 
     @router.post("/{review_id}/stop")
     def stop(request: Request, review_id: str) -> None:
-        review_service.stop(own(request, review_id))
+        review_service.stop(owned_review(request, review_id))
 
     @router.post("/{review_id}/share")
     def share(request: Request, review_id: str, on: bool) -> None:
-        review = own(request, review_id)
+        review = owned_review(request, review_id)
         review.share(on and review.kind == "run")
 
     @router.delete("/{review_id}")
     def delete(request: Request, review_id: str) -> None:
-        review_service.stop(review := own(request, review_id))
+        review_service.stop(review := owned_review(request, review_id))
         reviews.delete(review)
 
     @router.get("/{review_id}/suite.zip")
     def suite_file(request: Request, review_id: str) -> Response:
-        suite = own(request, review_id)
+        suite = owned_review(request, review_id)
         if suite.kind != "suite":
             raise NotFoundError("There is no such suite.")
 
