@@ -1,1 +1,1 @@
-"""Speed, as ratios within one run. Nothing here runs in the tests."""
+"""Benchmarks of speed, quality and load. Speeds are compared as ratios within one run."""

@@ -1,7 +1,7 @@
-"""The time and memory of choosing frames in 6 and 60 minutes of 720p: `python -m benchmarks.choosing_frames`.
+"""Measures the time and memory of frame selection on 6 and 60 minutes of 720p video.
 
-The video is one grainy, panning minute over and over. Once, a card covers a ninth of it for three seconds,
-between two keyframes. Run it with nothing else running.
+Run `python -m benchmarks.choosing_frames` on an idle machine. The video repeats one noisy, panning minute.
+Once, between two keyframes, a card covers a ninth of the frame for three seconds.
 """
 
 import json
@@ -20,11 +20,11 @@ from benchmarks.generated import backdrop, write
 from benchmarks.timing import in_new_process
 
 FPS = 30
-CARD_SECONDS = (22, 25)  # within its minute
+CARD_SECONDS = (22, 25)  # from the start of the minute that has the card
 X264 = {"g": "300", "sc_threshold": "0", "b": "2500k"}
 
 
-def minute(has_card: bool) -> Iterator[np.ndarray]:
+def minute_of_frames(has_card: bool) -> Iterator[np.ndarray]:
     random = np.random.default_rng(0)
     scene = np.asarray(backdrop(random, (1400, 720))) // 8 * 7
     grain = random.integers(0, 14, (11, 720, 1280, 1), np.uint8)
@@ -37,14 +37,15 @@ def minute(has_card: bool) -> Iterator[np.ndarray]:
 
 
 def make_videos(folder: Path) -> None:
-    clips = [
-        write(folder / f"{has_card}.mp4", minute(has_card), FPS, None, **X264) for has_card in (False, True)
+    without_card, with_card = [
+        write(folder / f"{has_card}.mp4", minute_of_frames(has_card), FPS, None, **X264)
+        for has_card in (False, True)
     ]
     for minutes in (6, 60):
-        with av.open(folder / f"{minutes}.mp4", "w") as output, av.open(clips[0]) as first:
+        with av.open(folder / f"{minutes}.mp4", "w") as output, av.open(without_card) as first:
             stream = output.add_stream_from_template(first.streams.video[0])
             for number in range(minutes):
-                with av.open(clips[number == minutes * 2 // 3]) as clip:
+                with av.open(with_card if number == minutes * 2 // 3 else without_card) as clip:
                     for packet in clip.demux():
                         if packet.pts is not None and packet.dts is not None:
                             shift = int(60 * number / packet.time_base)
@@ -56,8 +57,8 @@ def make_videos(folder: Path) -> None:
                             output.mux(packet)
 
 
-def look(path: Path) -> tuple[float, float, list[float]]:
-    """The seconds and peak megabytes of the whole command, and the times that it chose."""
+def time_look_command(path: Path) -> tuple[float, float, list[float]]:
+    """Run `frametalk look`. Return (its seconds, its peak megabytes, the times of the selected frames)."""
     command = [
         sys.executable,
         "-c",
@@ -82,7 +83,7 @@ def main() -> None:
         in_new_process(make_videos, Path(name))  # a child starts with its parent's peak memory
         print("| Minutes | File, MB | Seconds | Peak memory, MB | Card shown |\n|---|---|---|---|---|")
         for minutes in (6, 60):
-            seconds, megabytes, times = look(path := Path(name, f"{minutes}.mp4"))
+            seconds, megabytes, times = time_look_command(path := Path(name, f"{minutes}.mp4"))
             found = any(CARD_SECONDS[0] <= at - minutes * 2 // 3 * 60 < CARD_SECONDS[1] for at in times)
             size = path.stat().st_size / 1e6
             print(

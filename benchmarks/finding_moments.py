@@ -1,7 +1,7 @@
-"""Whether a long video's right moment reaches the model: `python -m benchmarks.finding_moments`.
+"""Measures whether retrieval finds the moment of a long video that a question is about.
 
-Beside it, evenly spaced frames: as many as Frametalk showed for any question on that video, and no speech.
-It needs espeak-ng and the Noto Color Emoji font.
+Run `python -m benchmarks.finding_moments`. It needs espeak-ng and the Noto Color Emoji font. The baseline
+gets no transcript, and as many evenly spaced frames as Frametalk used at most for a question on that video.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from pipeline.media import open_media
 from pipeline.media.sampling import choose_times
 
 MINUTES = (10, 15, 20, 30, 60)
-QUESTIONS = {"seen": 4, "said": 2}  # for each video
+QUESTIONS = {"seen": 4, "said": 2}  # per video, by `Event.kind`
 BRIEF = AnswerSettings(max_tokens=30)
 
 
@@ -34,45 +34,51 @@ class Outcome:
 
     @property
     def is_right(self) -> bool:
-        """It names the right word, and none of the others that it might have been."""
+        """Whether the answer contains the right word and none of the other possible words."""
         choices = COLOURS if self.event.kind == "seen" else WORDS.split()
         return set(re.findall(r"\w+", self.answer.lower())) & set(choices) == {self.event.answer}
 
 
-def run_video(chat: Chat, path: Path, asked: list[Event]) -> tuple[list[Outcome], list[Outcome]]:
+def run_video(chat: Chat, path: Path, asked_events: list[Event]) -> tuple[list[Outcome], list[Outcome]]:
+    """Ask about each event. Return (the outcomes with retrieval, those with evenly spaced frames)."""
     upload = chat.history().attach(path)
-    ours, most = [], 0
-    for event in asked:
+    ours, max_frames = [], 0
+    for event in asked_events:
         showing, *_, done = chat.ask(
             event.question, [upload], chat_id=chat.new_id(), settings=BRIEF, wait_for=("speech", "index")
         )
         assert isinstance(showing, Showing) and isinstance(done, Done)
         times = [at for shown in showing.in_context for at in shown.times]
         passages = [passage for evidence in showing.evidence for passage in evidence.passages]
-        was_heard = any(passage.start < event.end and passage.end > event.start for passage in passages)
-        ours.append(Outcome(event, was_heard if event.kind == "said" else _among(event, times), done.answer))
-        most = max(most, len(times))
+        in_transcript = any(passage.start < event.end and passage.end > event.start for passage in passages)
+        ours.append(
+            Outcome(
+                event, in_transcript if event.kind == "said" else _has_frame_of(event, times), done.answer
+            )
+        )
+        max_frames = max(max_frames, len(times))
 
     with closing(open_media(path, path.name)) as source:
-        even = choose_times(source, 0, source.info.duration or 0, most, None)
+        even_times = choose_times(source, 0, source.info.duration or 0, max_frames, None)
     theirs, runner = [], chat.runner()
-    for event in asked:
-        messages = [Message("user", event.question, (Shown(upload, tuple(even)),))]
+    for event in asked_events:
+        messages = [Message("user", event.question, (Shown(upload, tuple(even_times)),))]
         *_, done = runner.answerer.answer(AnswerRequest(messages, BRIEF), threading.Event())
         assert isinstance(done, Done)
-        theirs.append(Outcome(event, _among(event, even), done.answer))
+        theirs.append(Outcome(event, _has_frame_of(event, even_times), done.answer))
     indexed = len(runner.catalog.sources[SourceName.INDEX].track(upload).task.result.times)
-    print(f"\n{path.name}: {indexed} frames indexed, up to {most} shown")
-    for one, other in zip(ours, theirs, strict=True):
-        found = "shown " if one.was_shown else "MISSED"
+    print(f"\n{path.name}: {indexed} frames indexed, up to {max_frames} shown")
+    for outcome, baseline in zip(ours, theirs, strict=True):
+        status = "shown " if outcome.was_shown else "MISSED"
         print(
-            f"  {found} {one.event.question} ({one.event.answer}) {one.answer!r} | {other.answer!r}",
+            f"  {status} {outcome.event.question} ({outcome.event.answer}) "
+            f"{outcome.answer!r} | {baseline.answer!r}",
             flush=True,
         )
     return ours, theirs
 
 
-def _among(event: Event, times: list[float]) -> bool:
+def _has_frame_of(event: Event, times: list[float]) -> bool:
     return any(event.start <= at < event.end for at in times)
 
 
@@ -87,8 +93,8 @@ def report(ours: list[Outcome], theirs: list[Outcome]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, nargs="+", default=MINUTES)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--minutes", type=int, nargs="+", default=MINUTES, help="the length of each video")
+    parser.add_argument("--seed", type=int, default=0, help="the seed for the videos and the questions")
     options = parser.parse_args()
     ours: list[Outcome] = []
     theirs: list[Outcome] = []
@@ -96,11 +102,11 @@ def main() -> None:
         for minutes in options.minutes:
             path, seed = Path(folder, f"{minutes}-minutes.mp4"), 1000 * options.seed + minutes
             events, pick = eventful_video(path, minutes, seed), random.Random(seed).sample
-            asked = [
+            asked_events = [
                 e for kind, n in QUESTIONS.items() for e in pick([e for e in events if e.kind == kind], n)
             ]
-            one, other = run_video(chat, path, asked)
-            ours, theirs = ours + one, theirs + other
+            video_ours, video_theirs = run_video(chat, path, asked_events)
+            ours, theirs = ours + video_ours, theirs + video_theirs
     report(ours, theirs)
 
 

@@ -1,4 +1,4 @@
-"""Generated videos with known events. Speech comes from espeak-ng, and objects from Noto's emoji font."""
+"""Generates videos with known events. Speech comes from espeak-ng, and objects from Noto's emoji font."""
 
 import io
 import subprocess
@@ -15,11 +15,11 @@ from PIL import Image, ImageDraw, ImageFont
 RATE = 16_000
 SIZE, FPS = (640, 360), 5
 EVENT_SECONDS = 3
-CARD = 170  # pixels a side
+CARD = 170  # pixels per side
 FONT = "NotoColorEmoji.ttf"
 
 COLOURS = {"red": "#d11", "green": "#1a3", "blue": "#14d", "yellow": "#fe2", "black": "#000", "white": "#fff"}
-# By their Unicode names.
+# These are the Unicode names of emoji.
 OBJECTS = """
 bicycle, elephant, banana, guitar, umbrella, rocket, helicopter, pineapple, penguin, tractor, anchor, camera,
 octopus, butterfly, cactus, mushroom, hamburger, trumpet, violin, ambulance, sailboat, turtle, snail, crown,
@@ -35,7 +35,7 @@ WORDS = "tiger orange window pepper winter silver monkey river button dragon for
 
 @dataclass(frozen=True)
 class Event:
-    kind: str  # "seen" or "said"
+    kind: str  # "seen" (an object on a card) or "said" (a spoken fact)
     start: float
     end: float
     subject: str
@@ -75,7 +75,10 @@ def write(
 
 
 def eventful_video(path: Path, minutes: int, seed: int) -> list[Event]:
-    """Changing slides, with an object shown about once a minute and a fact said every 75 seconds."""
+    """Write a video of changing slides, and return its events.
+
+    An object is shown about once per minute, and a fact is spoken about every 75 seconds.
+    """
     random = np.random.default_rng(seed)
     seconds = minutes * 60
     events = []
@@ -99,39 +102,41 @@ def eventful_video(path: Path, minutes: int, seed: int) -> list[Event]:
 
 
 def backdrop(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:
-    """Soft colours under some boxes and lines of text."""
+    """Return a slide: a soft gradient with some boxes and lines of text on it."""
     image = Image.fromarray(random.integers(60, 200, (3, 5, 3), np.uint8)).resize(
         size, Image.Resampling.BICUBIC
     )
-    pen, font = ImageDraw.Draw(image), ImageFont.load_default(size[1] // 16)
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(size[1] // 16)
     for _ in range(6):
         x, y = (int(random.integers(side)) for side in size)
-        pen.rectangle((x, y, x + size[0] // 6, y + size[1] // 9), tuple(random.integers(60, 200, 3).tolist()))
-        pen.text((x - size[0] // 5, size[1] - y), f"Section {random.integers(99)}: results", "white", font)
+        draw.rectangle(
+            (x, y, x + size[0] // 6, y + size[1] // 9), tuple(random.integers(60, 200, 3).tolist())
+        )
+        draw.text((x - size[0] // 5, size[1] - y), f"Section {random.integers(99)}: results", "white", font)
     return image
 
 
 def _moments(random: np.random.Generator, seconds: int, count: int) -> list[float]:
-    """One in each of `count` equal parts, so that none overlap."""
+    """Return a random time in each of `count` equal parts of the video, so that no events overlap."""
     return [
         round(seconds / count * part + random.uniform(2, seconds / count - 8), 1) for part in range(count)
     ]
 
 
 def _frames(random: np.random.Generator, seconds: int, events: Sequence[Event]) -> Iterator[np.ndarray]:
-    """A new slide every 15 to 60 seconds. A third of them pan, and a pointer moves all the time."""
+    """Yield the frames. The slide changes every 15 to 60 s, a third of slides pan, and a pointer moves."""
     width, height = SIZE
     cards = {
         event: (_card(event), int(random.integers(width - CARD)), int(random.integers(height - CARD)))
         for event in events
     }
-    forced_tokens = ends = 0.0
+    slide_start = slide_end = 0.0
     for time in np.arange(seconds * FPS) / FPS:
-        if time >= ends:
-            forced_tokens, ends = time, time + random.uniform(15, 60)
+        if time >= slide_end:
+            slide_start, slide_end = time, time + random.uniform(15, 60)
             slide = np.asarray(backdrop(random, (width + 200, height)))
-            pan = 200 * (random.random() < 1 / 3)
-        left = int(pan * (time - forced_tokens) / (ends - forced_tokens))
+            pan = 200 if random.random() < 1 / 3 else 0
+        left = int(pan * (time - slide_start) / (slide_end - slide_start))
         frame = slide[:, left : left + width].copy()
         x, y = int((width - 12) * (1 + np.sin(time / 3)) / 2), int((height - 12) * (1 + np.cos(time / 5)) / 2)
         frame[y : y + 12, x : x + 12] = 255
@@ -144,7 +149,7 @@ def _frames(random: np.random.Generator, seconds: int, events: Sequence[Event]) 
 def _card(event: Event) -> np.ndarray:
     name = {"scissors": "black scissors"}.get(event.subject, event.subject)
     card = Image.new("RGB", (CARD, CARD), COLOURS[event.answer])
-    font = ImageFont.truetype(FONT, 109)  # its only size
+    font = ImageFont.truetype(FONT, 109)  # the only size that this bitmap font has
     ImageDraw.Draw(card).text(
         (CARD / 2, CARD / 2), unicodedata.lookup(name), font=font, anchor="mm", embedded_color=True
     )

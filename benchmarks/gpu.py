@@ -1,6 +1,7 @@
-"""The torch back end beside `transformers.generate`, on random weights: `python -m benchmarks.gpu`.
+"""Compares the torch back end with `transformers.generate` on random weights.
 
-Each side has a process of its own, and the same weights and quantization. Run nothing else beside it.
+Run `python -m benchmarks.gpu` on an idle machine. Each side runs in its own process, with the same weights
+and quantization.
 """
 
 import argparse
@@ -33,20 +34,20 @@ SHORT_VIDEO, LONG_VIDEO = 8, 32  # frames
 QUESTION_TOKENS = 20
 ANSWER_TOKENS = 64
 CHATS = 16
-POOL_TOKENS = 16384  # room for all those chats
+POOL_TOKENS = 16384  # the KV cache's size, enough for all `CHATS` at once
 
 transformers.logging.disable_progress_bar()
 
 
 @dataclass
 class Figures:
-    """Each list has a value for every run. The first run is a warm-up, and is left out of the report."""
+    """One side's measurements. Each list has a value per run, and the report omits the first as a warm-up."""
 
     tokens_per_s: list[float] = field(default_factory=list)
     follow_up_s: list[float] = field(default_factory=list)
     together_per_s: list[float] = field(default_factory=list)
-    peak_gb: float | None = None  # through loading and one chat about the short video
-    limit_per_s: float = 0  # tokens, if reading the weights were all
+    peak_gb: float | None = None  # measured after loading and one chat about the short video
+    limit_per_s: float = 0  # tokens per second if decoding were limited only by reading the weights
     graphs: bool = False
 
 
@@ -82,12 +83,12 @@ def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) 
         figures.tokens_per_s.append(done.tokens_per_s or 0)
         figures.peak_gb = figures.peak_gb or _peak_gb(device)
 
-        first = [*video(model.config, LONG_VIDEO, 100 + run), words(QUESTION_TOKENS, 0)]
-        (done,) = ask([first], QUESTION_TOKENS)
-        (done,) = ask([[*first, done.token_ids, words(QUESTION_TOKENS, 1)]], 1)
+        first_prompt = [*video(model.config, LONG_VIDEO, 100 + run), words(QUESTION_TOKENS, 0)]
+        (done,) = ask([first_prompt], QUESTION_TOKENS)
+        (done,) = ask([[*first_prompt, done.token_ids, words(QUESTION_TOKENS, 1)]], 1)
         figures.follow_up_s.append(done.ttft_s or 0)
 
-        # Each chat has a video of its own, already watched, as the lone chat's was by its first token.
+        # Each chat has its own video. It is prefilled first, since the single chat's rate omits prefill too.
         chats = [[*video(model.config, SHORT_VIDEO, 200 + chat), words(1, 0)] for chat in range(CHATS)]
         ask(chats, 1)
         started = time.perf_counter()
@@ -95,8 +96,8 @@ def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) 
         figures.together_per_s.append(tokens / (time.perf_counter() - started))
 
     dtype = devices.precision(device)
-    read = loader.footprint.projection_bytes(quantize, dtype) + model.lm_head.weight.nbytes
-    figures.limit_per_s, figures.graphs = _bandwidth(device) / read, decoder.uses_graphs
+    bytes_per_token = loader.footprint.projection_bytes(quantize, dtype) + model.lm_head.weight.nbytes
+    figures.limit_per_s, figures.graphs = _bandwidth(device) / bytes_per_token, decoder.uses_graphs
     return figures
 
 
@@ -106,7 +107,7 @@ def run_transformers(folder: Path, device: torch.device, quantize: str, runs: in
     figures = Figures()
 
     def ask(prompt: Sequence[Segment], tokens: int) -> list[float]:
-        """When each token came. Preparing the pixels is not counted, although each turn repeats it."""
+        """Return the seconds to each token. Preprocessing is not timed, although every turn repeats it."""
         inputs, clock = as_inputs(prompt), TokenClock()
         started = time.perf_counter()
         inputs = inputs.to(device, devices.precision(device))
@@ -128,7 +129,7 @@ def _peak_gb(device: torch.device) -> float | None:
 
 
 def _bandwidth(device: torch.device) -> float:
-    """Bytes a second, read and written, of a large copy."""
+    """Return the memory bandwidth of a large copy, in bytes read and written per second."""
     source = torch.ones(2**28, dtype=torch.uint8, device=device)
     target, copies = source.clone(), 20
     target[0].item()  # waits for the device
@@ -140,8 +141,8 @@ def _bandwidth(device: torch.device) -> float:
 
 
 def report(quantize: str, ours: Figures, theirs: Figures) -> None:
-    rate, their_rate, together = ours.tokens_per_s[1:], theirs.tokens_per_s[1:], ours.together_per_s[1:]
-    wait, their_wait = ours.follow_up_s[1:], theirs.follow_up_s[1:]
+    rate, their_rate, batched_rate = ours.tokens_per_s[1:], theirs.tokens_per_s[1:], ours.together_per_s[1:]
+    ttft, their_ttft = ours.follow_up_s[1:], theirs.follow_up_s[1:]
     peak, their_peak = (f"{side.peak_gb:.1f}" if side.peak_gb else "not measured" for side in (ours, theirs))
     rows = [
         ("Decoding, tokens/s", spread(rate), spread(their_rate), f"{median(rate) / median(their_rate):.2f}x"),
@@ -152,15 +153,15 @@ def report(quantize: str, ours: Figures, theirs: Figures) -> None:
         ),
         (
             f"Follow-up first token, {LONG_VIDEO} frames, s",
-            spread(wait),
-            spread(their_wait),
-            f"{median(their_wait) / median(wait):.1f}x",
+            spread(ttft),
+            spread(their_ttft),
+            f"{median(their_ttft) / median(ttft):.1f}x",
         ),
         (
             f"{CHATS} chats, tokens/s",
-            spread(together),
+            spread(batched_rate),
             "",
-            f"{median(together) / median(rate):.1f}x one chat",
+            f"{median(batched_rate) / median(rate):.1f}x one chat",
         ),
         (f"Peak memory, {SHORT_VIDEO} frames, GB", peak, their_peak, ""),
     ]
@@ -172,10 +173,16 @@ def report(quantize: str, ours: Figures, theirs: Figures) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda")
-    parser.add_argument("--size", choices=random_model.SIZES, default="7B")
-    parser.add_argument("--quantize", choices=PRECISIONS, nargs="+", default=PRECISIONS[::-1])
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--device", default="cuda", help="the PyTorch device")
+    parser.add_argument("--size", choices=random_model.SIZES, default="7B", help="the model's size")
+    parser.add_argument(
+        "--quantize",
+        choices=PRECISIONS,
+        nargs="+",
+        default=PRECISIONS[::-1],
+        help="the quantizations to measure",
+    )
+    parser.add_argument("--runs", type=int, default=3, help="the number of timed runs, after one warm-up")
     options = parser.parse_args()
     try:
         device = devices.find(options.device)
@@ -186,9 +193,9 @@ def main() -> None:
         f"{options.size}, random weights, {devices.describe(device)}; median (range) of {options.runs} runs"
     )
     with tempfile.TemporaryDirectory() as name:
-        # Made on the host where the card could not hold it unquantized.
-        maker = device if devices.free_bytes(device) > 18e9 else torch.device("cpu")
-        folder = in_new_process(random_model.save, Path(name), options.size, maker)
+        # Create the weights on the CPU if the GPU cannot hold them unquantized.
+        init_device = device if devices.free_bytes(device) > 18e9 else torch.device("cpu")
+        folder = in_new_process(random_model.save, Path(name), options.size, init_device)
         for quantize in options.quantize:
             arguments = folder, device, quantize, options.runs
             try:

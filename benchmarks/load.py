@@ -1,4 +1,8 @@
-"""Many clients on a real server, some hanging up. No answer may cross, nothing hang, no memory grow."""
+"""Load-tests a real server with many clients, some of which disconnect early.
+
+Run `python -m benchmarks.load`. It fails if an answer reaches the wrong client, if a request fails or hangs,
+or if the server's memory keeps growing.
+"""
 
 import argparse
 import base64
@@ -25,7 +29,7 @@ from benchmarks.programs import running
 from pipeline import Settings
 from pipeline.settings import DEFAULT_MODEL
 
-# One for each client. Whose word an answer has tells whose question it answers.
+# Each client asks about its own word, so the word in an answer shows which client the answer was for.
 WORDS = (
     *("anchor", "banjo", "cactus", "dolphin", "emerald", "falcon", "glacier", "harbor"),
     *("igloo", "jungle", "kettle", "lantern", "magnet", "nutmeg", "octopus", "pyramid"),
@@ -33,7 +37,7 @@ WORDS = (
 EXAMPLES = ("three-scenes.mp4", "cat.jpg", "coffee.jpg")
 HANGING_SECONDS = 300
 HANG_UP_SHARE = 0.25
-MAX_GROWTH = 0.05  # from the third quarter to the last
+MAX_GROWTH = 0.05  # of memory, from the run's third quarter to its last
 
 Json = dict[str, Any]
 
@@ -44,50 +48,55 @@ class Tally:
     first_tokens: list[float] = field(default_factory=list)
 
 
-def media(chance: random.Random) -> list[Json]:
-    """Nothing, a file that others send too, or a photo that no cache has."""
-    kind = chance.choice([None, "new", *EXAMPLES])
+def media(rng: random.Random) -> list[Json]:
+    """Return a message's media parts: none, a file that other clients send too, or an uncached photo."""
+    kind = rng.choice([None, "new", *EXAMPLES])
     if kind is None:
         return []
     data = (ASSETS / "examples" / (EXAMPLES[1] if kind == "new" else kind)).read_bytes()
     if kind == "new":
-        Image.open(io.BytesIO(data)).rotate(chance.uniform(0, 360)).save(buffer := io.BytesIO(), "JPEG")
+        Image.open(io.BytesIO(data)).rotate(rng.uniform(0, 360)).save(buffer := io.BytesIO(), "JPEG")
         data = buffer.getvalue()
     return [{"type": "video_url", "video_url": {"url": base64.b64encode(data).decode()}}]
 
 
 def converse(url: str, word: str, until: float) -> Tally:
-    tally, chance, others = Tally(), random.Random(word), set(WORDS) - {word}
+    tally, rng, other_words = Tally(), random.Random(word), set(WORDS) - {word}
     messages: list[Json] = []
     while time.monotonic() < until:
-        messages = messages if len(messages) == 2 else []  # two turns a chat
+        messages = messages if len(messages) == 2 else []  # two turns per chat
         question = {"type": "text", "text": f'Write one sentence that begins with the word "{word}".'}
-        asked = [*messages, {"role": "user", "content": [*([] if messages else media(chance)), question]}]
-        hang_up = chance.choice(["waiting", "reading"]) if chance.random() < HANG_UP_SHARE else None
+        request_messages = [
+            *messages,
+            {"role": "user", "content": [*([] if messages else media(rng)), question]},
+        ]
+        hang_up = rng.choice(["waiting", "reading"]) if rng.random() < HANG_UP_SHARE else None
         try:
-            text = answer(url, asked, hang_up, chance, tally)
+            text = answer(url, request_messages, hang_up, rng, tally)
         except httpx.TimeoutException:
             tally.outcomes["hung up" if hang_up == "waiting" else "hanging"] += 1
         except (httpx.HTTPError, KeyError) as error:
             tally.outcomes["failed"] += 1
             print(repr(error), file=sys.stderr)
         else:
-            said = set(re.findall(r"[a-z]+", (text or "").lower()))
+            answer_words = set(re.findall(r"[a-z]+", (text or "").lower()))
             tally.outcomes["hung up" if text is None else "answered"] += 1
-            tally.outcomes.update({"with their own word": word in said, "crossed": bool(said & others)})
-            messages = [*asked, {"role": "assistant", "content": text}] if text else []
+            tally.outcomes.update(
+                {"with their own word": word in answer_words, "crossed": bool(answer_words & other_words)}
+            )
+            messages = [*request_messages, {"role": "assistant", "content": text}] if text else []
     return tally
 
 
 def answer(
-    url: str, messages: list[Json], hang_up: str | None, chance: random.Random, tally: Tally
+    url: str, messages: list[Json], hang_up: str | None, rng: random.Random, tally: Tally
 ) -> str | None:
-    """None where the client leaves after the first word."""
+    """Stream an answer and return its text, or None if the client disconnects after the first token."""
     request, text, started = {"messages": messages, "stream": True, "max_tokens": 32}, "", time.monotonic()
-    patience = chance.uniform(0.05, 3) if hang_up == "waiting" else HANGING_SECONDS
-    with httpx.stream("POST", f"{url}/v1/chat/completions", json=request, timeout=patience) as response:
+    timeout = rng.uniform(0.05, 3) if hang_up == "waiting" else HANGING_SECONDS
+    with httpx.stream("POST", f"{url}/v1/chat/completions", json=request, timeout=timeout) as response:
         response.raise_for_status()
-        tally.first_tokens.append(time.monotonic() - started)  # the headers wait for the first word
+        tally.first_tokens.append(time.monotonic() - started)  # headers come with the first token
         for line in response.iter_lines():
             if line == "data: [DONE]":
                 return text
@@ -104,8 +113,8 @@ def metrics(url: str) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a checkpoint folder")
+    parser.add_argument("--minutes", type=float, default=10, help="how long the clients keep asking")
     options = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as home,
@@ -122,26 +131,28 @@ def main() -> None:
             memory.append(psutil.Process(server.pid).memory_info().rss / 1e6)
             time.sleep(1)
         tallies, seconds = [client.result() for client in clients], time.monotonic() - started
-        time.sleep(10)  # for the last that hung up to be noticed
+        time.sleep(10)  # lets the server notice the last disconnects
         counts = metrics(url)
 
     outcomes = sum((tally.outcomes for tally in tallies), Counter[str]())
-    waits = [wait for tally in tallies for wait in tally.first_tokens]
+    ttfts = [ttft for tally in tallies for ttft in tally.first_tokens]
     quarters = [
         statistics.median(memory[n * len(memory) // 4 : (n + 1) * len(memory) // 4]) for n in range(4)
     ]
-    left = counts["queue_waiting"] + counts["queue_running"]
+    still_queued = counts["queue_waiting"] + counts["queue_running"]
     for name in ("answered", "with their own word", "crossed", "hung up", "failed", "hanging"):
         print(f"{name}: {outcomes[name]}")
-    print(f"left in the queue: {left:.0f}")
+    print(f"left in the queue: {still_queued:.0f}")
     print(f"answers a minute: {60 * outcomes['answered'] / seconds:.1f}")
-    print(f"first token, s: median {statistics.median(waits):.1f}, longest {max(waits):.1f}")
+    print(f"first token, s: median {statistics.median(ttfts):.1f}, longest {max(ttfts):.1f}")
     print(
         f"prompt tokens from a cache: {counts['cache_hit_tokens_total'] / counts['prompt_tokens_total']:.0%}"
     )
     print(f"memory by quarter, MB: {', '.join(f'{size:.0f}' for size in quarters)}")
     is_growing = quarters[3] > quarters[2] * (1 + MAX_GROWTH)
-    sys.exit(bool(outcomes["crossed"] or outcomes["failed"] or outcomes["hanging"] or left or is_growing))
+    sys.exit(
+        bool(outcomes["crossed"] or outcomes["failed"] or outcomes["hanging"] or still_queued or is_growing)
+    )
 
 
 if __name__ == "__main__":

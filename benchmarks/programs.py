@@ -1,4 +1,4 @@
-"""The server and the command line as users run them: how soon they start, and what the page costs."""
+"""Measures the server and the command line as users run them: start-up time, and the page's overhead."""
 
 import json
 import os
@@ -33,7 +33,7 @@ def import_seconds() -> float:
 
 @contextmanager
 def server(settings: Settings) -> Iterator[tuple[str, float]]:
-    """Its address, and the seconds until it was ready."""
+    """Start the server, and yield (its URL, the seconds until it was ready)."""
     started = time.perf_counter()
     with running(settings, "serve", "--port", "0") as process:
         assert process.stdout
@@ -43,7 +43,7 @@ def server(settings: Settings) -> Iterator[tuple[str, float]]:
 
 
 def page_and_terminal_rates(settings: Settings, url: str, runs: int) -> Iterator[tuple[float, float]]:
-    """Tokens a second for the same answer, in Chromium on this machine and through `frametalk ask`."""
+    """Yield, per run, the tokens/s of the same answer (in a local Chromium, through `frametalk ask`)."""
     from playwright.sync_api import sync_playwright
 
     request = " ".join(long_request(0).split())
@@ -62,9 +62,9 @@ def page_and_terminal_rates(settings: Settings, url: str, runs: int) -> Iterator
                 page.get_by_text("Settings", exact=True).click()
                 page.get_by_label("number input for Longest answer").fill(str(PAGE_TOKENS))
                 page.get_by_role("textbox", name="Question").fill(request)
-                page.wait_for_timeout(2000)  # for the page's own start to end
+                page.wait_for_timeout(2000)  # lets the page finish starting up
                 page.keyboard.press("Enter")
-                # Seldom, because Playwright's own waiting takes time from the model.
+                # Poll rarely, because Playwright's polling takes CPU time from the model.
                 page.wait_for_function(
                     "() => document.querySelector('.saved .figures')", polling=2000, timeout=300_000
                 )
@@ -74,13 +74,15 @@ def page_and_terminal_rates(settings: Settings, url: str, runs: int) -> Iterator
 
 @contextmanager
 def running(settings: Settings, *arguments: str) -> Iterator[subprocess.Popen[str]]:
-    given = {f"FRAMETALK_{name.upper()}": str(getattr(settings, name)) for name in settings.model_fields_set}
+    variables = {
+        f"FRAMETALK_{name.upper()}": str(getattr(settings, name)) for name in settings.model_fields_set
+    }
     with subprocess.Popen(
         [*FRAMETALK, *arguments],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
-        env=os.environ | given,
+        env=os.environ | variables,
     ) as process:
         try:
             yield process

@@ -1,6 +1,7 @@
-"""What a setting costs in quality, against unquantized `exact`: `python -m benchmarks.quality`.
+"""Measures the quality that a setting loses, compared with the unquantized model at `exact` detail.
 
-It fails if more than 3% of the questions are lost, or if the descriptions' distributions move too far.
+Run `python -m benchmarks.quality`. It fails if accuracy drops by more than 3 percentage points, or if the KL
+divergence on the descriptions is too high.
 """
 
 import argparse
@@ -17,46 +18,59 @@ from pipeline import Settings
 from pipeline.media import probe
 from pipeline.settings import DEFAULT_MODEL, Detail, Quantize
 
-MAX_LOST = 0.03
-MAX_DIVERGENCE = 0.15  # nats a token
+MAX_ACCURACY_DROP = 0.03
+MAX_DIVERGENCE = 0.15  # nats per token
 
 
 def divergence(reference: Score, score: Score) -> np.ndarray:
-    """Kullback-Leibler, at each token of the reference's description."""
+    """Return the KL divergence from the reference at each token of the reference's description."""
     expected = reference.distributions.astype(np.float32)
     return np.asarray((np.exp(expected) * (expected - score.distributions)).sum(1))
 
 
 def report(label: str, pairs: Sequence[tuple[Score, Score]]) -> tuple[float, float]:
-    """Print a row. Returns the share of questions lost, and the divergence."""
+    """Print a table row. Return (the drop in accuracy, the mean KL divergence)."""
     sides = list(zip(*pairs, strict=True))
-    rights = [np.concatenate([score.is_right for score in side]) for side in sides]
-    odds = [np.concatenate([score.right_log_probability for score in side]).mean() for side in sides]
-    moved = float(np.concatenate([divergence(*pair) for pair in pairs]).mean())
-    same = np.concatenate([a.distributions.argmax(1) == b.distributions.argmax(1) for a, b in pairs]).mean()
+    correct = [np.concatenate([score.is_right for score in side]) for side in sides]
+    log_probabilities = [
+        np.concatenate([score.right_log_probability for score in side]).mean() for side in sides
+    ]
+    mean_divergence = float(np.concatenate([divergence(*pair) for pair in pairs]).mean())
+    top1_agreement = np.concatenate(
+        [a.distributions.argmax(1) == b.distributions.argmax(1) for a, b in pairs]
+    ).mean()
     print(
-        f"| {label} | {rights[1].sum()} ({rights[0].sum()}) of {len(rights[0])} "
-        f"| {odds[1]:.2f} ({odds[0]:.2f}) | {moved:.3f} | {same:.0%} |"
+        f"| {label} | {correct[1].sum()} ({correct[0].sum()}) of {len(correct[0])} "
+        f"| {log_probabilities[1]:.2f} ({log_probabilities[0]:.2f}) "
+        f"| {mean_divergence:.3f} | {top1_agreement:.0%} |"
     )
-    return rights[0].mean() - rights[1].mean(), moved
+    return correct[0].mean() - correct[1].mean(), mean_divergence
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("questions", nargs="?", type=Path, default=SHARED_MEDIA / "questions.jsonl")
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--detail", choices=get_args(Detail), default="balanced")
-    parser.add_argument("--quantize", choices=get_args(Quantize), default="auto")
+    parser.add_argument(
+        "questions",
+        nargs="?",
+        type=Path,
+        default=SHARED_MEDIA / "questions.jsonl",
+        help="a JSON Lines file of multiple-choice questions",
+    )
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a checkpoint folder")
+    parser.add_argument("--detail", choices=get_args(Detail), default="balanced", help="the detail to test")
+    parser.add_argument(
+        "--quantize", choices=get_args(Quantize), default="auto", help="the quantization to test"
+    )
     options = parser.parse_args()
     if not options.questions.is_file():
         parser.error(f"{options.questions} does not exist; name a file of questions")
 
     exact = Scorer(Settings(model=options.model, detail="exact", quantize="none"))
-    tried = Scorer(Settings(model=options.model, detail=options.detail, quantize=options.quantize))
+    tested = Scorer(Settings(model=options.model, detail=options.detail, quantize=options.quantize))
     by_kind: dict[str, list[tuple[Score, Score]]] = {}
     for path, questions in read_questions(options.questions).items():
         reference = exact.reference(path, questions)
-        score = tried.score(path, questions, reference)
+        score = tested.score(path, questions, reference)
         by_kind.setdefault(probe(path, path.name).kind, []).append((reference, score))
         print(f"\n{path.name}: divergence {divergence(reference, score).mean():.3f}")
         for label, side in (("reference", reference), ("tried", score)):
@@ -73,9 +87,11 @@ def main() -> None:
     )
     for kind, pairs in by_kind.items():
         report(f"{kind.capitalize()}s", pairs)
-    lost, moved = report("All", [pair for pairs in by_kind.values() for pair in pairs])
-    if lost > MAX_LOST or moved > MAX_DIVERGENCE:
-        sys.exit(f"Failed: at most {MAX_LOST:.0%} may be lost, with a divergence of {MAX_DIVERGENCE}.")
+    accuracy_drop, mean_divergence = report("All", [pair for pairs in by_kind.values() for pair in pairs])
+    if accuracy_drop > MAX_ACCURACY_DROP or mean_divergence > MAX_DIVERGENCE:
+        sys.exit(
+            f"Failed: at most {MAX_ACCURACY_DROP:.0%} may be lost, with a divergence of {MAX_DIVERGENCE}."
+        )
     print("\nPassed.")
 
 

@@ -1,4 +1,4 @@
-"""Checkpoints with random weights, and prompts for them. They need no download and no processor."""
+"""Builds checkpoints with random weights, and prompts for them. They need no download and no processor."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ def _layers(count: int, width: int, mlp_width: int, heads: int) -> dict[str, Any
     }
 
 
-# SmolVLM's layout. The large one has the shapes of Mistral-7B and of SigLIP-400M.
+# Each is (text config, vision config) of a SmolVLM. "7B" has the shapes of Mistral-7B and SigLIP-400M.
 SIZES = {
     "7B": (
         {**_layers(32, 4096, 14336, 32), "num_key_value_heads": 8, "vocab_size": 32768},
@@ -58,13 +58,13 @@ def save(folder: Path, size: str, device: torch.device, sliding_window: int | No
 
 
 def load(folder: Path, device: torch.device, quantize: str) -> tuple[Any, WeightLoader]:
-    """As Frametalk loads any checkpoint."""
+    """Load the checkpoint as Frametalk loads any other. Return (the model, its loader)."""
     loader = WeightLoader(Checkpoint(str(folder), "random", is_local=True))
     return loader.load(folder, device, quantize), loader
 
 
 def video(config: Any, frames: int, seed: int) -> list[Segment]:
-    """Each frame after a few tokens, where its time would be."""
+    """Return the segments of a random video. Each frame follows a few tokens that stand for its timestamp."""
     edge = config.vision_config.image_size
     pixels = np.random.default_rng(seed).standard_normal((frames, 3, edge, edge), np.float32)
     segments: list[Segment] = []
@@ -85,7 +85,7 @@ def as_prompt(segments: Sequence[Segment]) -> Prompt:
 
 
 def as_inputs(segments: Sequence[Segment]) -> Any:
-    """The same prompt as a processor would return it."""
+    """Return the prompt as a transformers processor would return it."""
     tokens = [
         token for s in segments for token in ([IMAGE_TOKEN] * len(s) if isinstance(s, VisualSpan) else s)
     ]
@@ -96,7 +96,7 @@ def as_inputs(segments: Sequence[Segment]) -> Any:
 
 
 class Uncached:
-    """The engine's source of embeddings, without the disk."""
+    """An embedder for the engine that has no encoder cache."""
 
     def __init__(self, encoder: VisionEncoder) -> None:
         self.batch_size = encoder.batch_size

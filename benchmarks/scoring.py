@@ -1,4 +1,4 @@
-"""What a model makes of one file: its odds on multiple-choice questions, and a description."""
+"""Scores a model on one file: its probabilities on multiple-choice questions, and a description."""
 
 import hashlib
 import json
@@ -38,7 +38,7 @@ DESCRIPTION_TOKENS = 64
 class Question:
     text: str
     options: Sequence[str]
-    right: int
+    right: int  # an index into `options`
 
     def prompt(self) -> str:
         return as_asked(Case((), self.text, tuple(self.options)))
@@ -46,8 +46,8 @@ class Question:
 
 @dataclass(frozen=True)
 class Score:
-    is_right: np.ndarray  # by question
-    right_log_probability: np.ndarray  # by question, among its options
+    is_right: np.ndarray  # per question
+    right_log_probability: np.ndarray  # per question, normalized over its options
     description: np.ndarray  # token ids
     distributions: np.ndarray  # [tokens, vocabulary]: log-probabilities along the reference's description
     visual_tokens: np.ndarray
@@ -62,7 +62,7 @@ def read_questions(path: Path) -> dict[Path, list[Question]]:
 
 
 class Scorer:
-    """Each question starts a chat, and gets the file's overview alone: no speech and no search."""
+    """Asks each question in a new chat that has only the file's overview, with no retrieved evidence."""
 
     def __init__(self, settings: Settings) -> None:
         weights, self._cache = open_caches(settings)
@@ -73,10 +73,13 @@ class Scorer:
         self._detail = settings.detail
         self._paths: dict[str, Path] = {}
         self._pictures = PictureStore(self._paths.__getitem__, self._cache)
-        self._chooser = FrameSelector(settings, self._pictures, self._cache, TaskQueue())
+        self._selector = FrameSelector(settings, self._pictures, self._cache, TaskQueue())
 
     def reference(self, path: Path, questions: Sequence[Question]) -> Score:
-        """Kept in the media cache, since it takes most of the time."""
+        """Return the reference score.
+
+        It is kept in the media cache, since computing it is the slowest step.
+        """
         shown = self._show(path)
         prompts = [(question.prompt(), question.right) for question in questions]
         key = (
@@ -90,16 +93,20 @@ class Scorer:
 
     def score(self, path: Path, questions: Sequence[Question], reference: Score | None) -> Score:
         shown = self._show(path)
-        odds = [self._odds(shown, question) for question in questions]
+        log_probs = [self._option_log_probabilities(shown, question) for question in questions]
         request = f"Describe this {shown.upload.info.kind} in detail."
-        own = along = self._answer(shown, request, DESCRIPTION_TOKENS)
+        description = teacher_forced = self._answer(shown, request, DESCRIPTION_TOKENS)
         if reference:
-            along = self._answer(shown, request, len(reference.description), reference.description.tolist())
+            teacher_forced = self._answer(
+                shown, request, len(reference.description), reference.description.tolist()
+            )
         return Score(
-            np.array([o.argmax() == question.right for o, question in zip(odds, questions, strict=True)]),
-            np.array([o[question.right] for o, question in zip(odds, questions, strict=True)]),
-            np.array(own.token_ids),
-            _log_softmax(np.array(along.logits[: len(along.token_ids)])).astype(np.float16),
+            np.array(
+                [row.argmax() == question.right for row, question in zip(log_probs, questions, strict=True)]
+            ),
+            np.array([row[question.right] for row, question in zip(log_probs, questions, strict=True)]),
+            np.array(description.token_ids),
+            _log_softmax(np.array(teacher_forced.logits[: len(teacher_forced.token_ids)])).astype(np.float16),
             np.array([self._model.family.media_tokens(shown)]),
         )
 
@@ -109,24 +116,26 @@ class Scorer:
         self._paths[sha256] = path
         (shown,), _ = Budget(self._model.family, self._model.context, self._detail).plan(
             [Upload("", sha256, path.name, probe(path, path.name))],
-            self._chooser.count,
-            lambda upload, count: self._chooser.overview(upload, count, threading.Event(), lambda _: None),
+            self._selector.count,
+            lambda upload, count: self._selector.overview(upload, count, threading.Event(), lambda _: None),
         )
         return shown
 
-    def _odds(self, shown: Shown, question: Question) -> np.ndarray:
-        start = self.tokenizer.encode(" Answer:")
-        logits = self._answer(shown, question.prompt(), len(start) + 1, start).logits[-1]
+    def _option_log_probabilities(self, shown: Shown, question: Question) -> np.ndarray:
+        forced_tokens = self.tokenizer.encode(" Answer:")
+        logits = self._answer(shown, question.prompt(), len(forced_tokens) + 1, forced_tokens).logits[-1]
         letters = string.ascii_uppercase[: len(question.options)]
         return _log_softmax(logits[[self.tokenizer.encode(f" {letter}")[0] for letter in letters]])
 
-    def _answer(self, shown: Shown, text: str, tokens: int, start: Sequence[int] = ()) -> "_Recorded":
+    def _answer(
+        self, shown: Shown, text: str, tokens: int, forced_tokens: Sequence[int] = ()
+    ) -> "_RecordedAnswer":
         model = self._model
-        answer = _Recorded(model, tokens, start)
+        answer = _RecordedAnswer(model, tokens, forced_tokens)
         with closing(PictureReader(self._pictures)) as read:
             prompt = model.family.layout([Message("user", text, (shown,))], read)
-            features = CachingEmbedder(model, DiskEncoderCache(self._cache, model.key, print))
-            self._engine.submit(Job(prompt, features, answer))
+            embedder = CachingEmbedder(model, DiskEncoderCache(self._cache, model.key, print))
+            self._engine.submit(Job(prompt, embedder, answer))
             while self._engine.has_work:
                 self._engine.step()
         if answer.error:
@@ -134,10 +143,10 @@ class Scorer:
         return answer
 
 
-class _Recorded(Answer):
-    """Keeps all its logits, and begins with `start` whatever they say."""
+class _RecordedAnswer(Answer):
+    """An answer that records its logits, and whose first tokens are forced to be `forced_tokens`."""
 
-    def __init__(self, model: Model, tokens: int, start: Sequence[int]) -> None:
+    def __init__(self, model: Model, tokens: int, forced_tokens: Sequence[int]) -> None:
         super().__init__(
             AnswerSettings(),
             max_tokens=tokens,
@@ -148,11 +157,11 @@ class _Recorded(Answer):
             started=0,
         )
         self.logits: list[np.ndarray] = []
-        self._start = iter(start)
+        self._forced_tokens = iter(forced_tokens)
 
     def advance(self, logits: np.ndarray) -> Finish | None:
         self.logits.append(logits.copy())
-        if (token := next(self._start, None)) is not None:
+        if (token := next(self._forced_tokens, None)) is not None:
             logits = np.eye(1, len(logits), token)[0]
         return super().advance(logits)
 

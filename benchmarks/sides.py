@@ -1,4 +1,4 @@
-"""Frametalk and its peers, each timed on the same things. Every side is a process of its own."""
+"""Wraps Frametalk and its peers so that they are timed on the same work. Each runs in its own process."""
 
 import base64
 import io
@@ -31,7 +31,7 @@ NOUNS = ("harbor", "lantern", "orchard", "sailor", "bridge", "letter", "winter",
 
 
 def long_request(seed: int) -> str:
-    """About 800 tokens, and no picture, which each side would turn into a different number."""
+    """Return a prompt of about 800 tokens. It has no picture, whose token count would differ by side."""
     words = " ".join(random.Random(seed).choices(NOUNS, k=765))
     return (
         f"{seed}. Here are some words: {words}.\nNow write a long story about a sailor, in many paragraphs."
@@ -44,12 +44,12 @@ class Timed:
     prompt_tokens: int
     answer: str
     tokens_per_s: float  # 0 for a single token
-    times: tuple[float, ...] = ()  # the frames that Frametalk chose
+    times: tuple[float, ...] = ()  # of the frames that Frametalk selected
 
 
 class Peer(Protocol):
     def start(self, text: str, tokens: int, file: Path | None = None, times: Sequence[float] = ()) -> Timed:
-        """A new chat's first turn, from before the file is opened."""
+        """Time a new chat's first turn, including opening the file."""
 
     def follow_up(self) -> Timed: ...
 
@@ -70,7 +70,7 @@ class Frametalk:
         return self._ask(self._chat_id, FOLLOW_UP, 1, [])
 
     def total_rate(self, chats: int) -> float:
-        """Tokens a second in all. Each chat has a context of its own, which is read beforehand."""
+        """Return the total tokens/s of concurrent chats. Each has its own prompt, prefilled beforehand."""
 
         def ask(seed: int, tokens: int = DECODED_TOKENS) -> int:
             settings = AnswerSettings(max_tokens=tokens)
@@ -96,7 +96,7 @@ class Frametalk:
 
 
 class Transformers:
-    """The model card's way: processor and `generate` on the whole conversation, in float32, every turn."""
+    """Follows the model card: every turn runs the processor and a float32 `generate` on the whole chat."""
 
     def __init__(self, name: str) -> None:
         import torch
@@ -144,7 +144,7 @@ class Transformers:
 
 
 class Server:
-    """Anything that speaks OpenAI's chat API and takes pictures."""
+    """A client for any OpenAI-compatible chat server that accepts images."""
 
     def __init__(self, url: str, model: str) -> None:
         self._client = httpx.Client(base_url=url, timeout=None)
@@ -156,7 +156,7 @@ class Server:
         self._messages: list[dict[str, Any]] = []
         pictures = _read(file, times)[0] if file else []
         parts = [{"type": "image_url", "image_url": {"url": _data_url(picture)}} for picture in pictures]
-        if parts:  # or its cache would have an earlier run's
+        if parts:  # a random prefix keeps the server from reusing an earlier run's prefix cache
             parts.insert(0, {"type": "text", "text": f"{secrets.randbelow(10**6)}."})
         return self._ask([*parts, {"type": "text", "text": text}], tokens, started)
 
@@ -197,5 +197,5 @@ def _rate(times: Sequence[float]) -> float:
 
 
 def _peak_memory_gb() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit / 1e9

@@ -1,6 +1,6 @@
-"""Frametalk beside plain transformers and another server, on the same frames: `python -m benchmarks.speed`.
+"""Compares Frametalk's speed with plain transformers and another server, on the same frames.
 
-The sides take turns. Run it with nothing else running.
+Run `python -m benchmarks.speed` on an idle machine. The sides take turns, so they never compete for the CPU.
 """
 
 import argparse
@@ -45,20 +45,20 @@ class Table:
     def __init__(self) -> None:
         self._rows: dict[tuple[str, str], list[tuple[float, float, float]]] = defaultdict(list)
 
-    def add(self, what: str, ours: float, against: str, theirs: float) -> None:
-        """The ratio is taken within each run or file, and is above 1 where Frametalk does better."""
-        ratio = ours / theirs if what.endswith("tokens/s") else theirs / ours
-        self._rows[what, against].append((ours, theirs, ratio))
-        print(f"{what}: {ours:.3g}; {against}: {theirs:.3g}", flush=True)
+    def add(self, metric: str, ours: float, against: str, theirs: float) -> None:
+        """Record a pair of measurements from one run or file. Its ratio is above 1 if Frametalk is better."""
+        ratio = ours / theirs if metric.endswith("tokens/s") else theirs / ours
+        self._rows[metric, against].append((ours, theirs, ratio))
+        print(f"{metric}: {ours:.3g}; {against}: {theirs:.3g}", flush=True)
 
-    def ratio(self, what: str, against: str) -> float:
-        return statistics.median(ratio for _, _, ratio in self._rows[what, against])
+    def ratio(self, metric: str, against: str) -> float:
+        return statistics.median(ratio for _, _, ratio in self._rows[metric, against])
 
     def print(self) -> None:
         print("| What | Frametalk | Against | | Ratio |\n|---|---|---|---|---|")
-        for (what, against), rows in self._rows.items():
+        for (metric, against), rows in self._rows.items():
             ours, theirs, ratios = map(spread, zip(*rows, strict=True))
-            print(f"| {what} | {ours} | {against} | {theirs} | {ratios} |")
+            print(f"| {metric} | {ours} | {against} | {theirs} | {ratios} |")
 
 
 class Comparison:
@@ -70,24 +70,24 @@ class Comparison:
         self._peers: dict[str, Peer] = {PLAIN: plain}
         if options.peer:
             self._peers[options.peer_name] = Server(options.peer, options.model)
-        self._fastest = PLAIN  # on the clip, at equal tiles
-        self._tiles = dict.fromkeys(self._peers, 1)  # that each peer encodes for a frame
+        self._fastest = PLAIN  # the fastest peer on the clip, adjusted to one tile per frame
+        self._tiles = dict.fromkeys(self._peers, 1)  # how many tiles each peer encodes per frame
 
     def clip(self) -> None:
         add, clip = self.table.add, self._options.clip
         exact_row = "Cold first token, clip, `exact`, s"
         for _ in range(self._options.runs):
-            with self._ours("exact") as ours:
+            with self._start_frametalk("exact") as ours:
                 exact = ours.start(QUESTION, ANSWER_TOKENS, clip)
             theirs = {
                 name: (peer.start(QUESTION, ANSWER_TOKENS, clip, exact.times), peer.follow_up())
                 for name, peer in self._peers.items()
             }
-            with self._ours() as ours:
+            with self._start_frametalk() as ours:
                 cold, follow_up = ours.start(QUESTION, ANSWER_TOKENS, clip), ours.follow_up()
                 memory = ours.peak_memory_gb()
-            with self._ours(cold=False) as ours:
-                known = ours.start(QUESTION, 1, clip)
+            with self._start_frametalk(cold=False) as ours:
+                restarted = ours.start(QUESTION, 1, clip)
             for name, (first, second) in theirs.items():
                 self._tiles[name] = max(round(first.prompt_tokens / exact.prompt_tokens), 1)
                 if self._tiles[name] > 1:
@@ -96,24 +96,28 @@ class Comparison:
                 add("Follow-up first token, s", follow_up.ttft_s, name, second.ttft_s)
                 print(f"{name}, {first.prompt_tokens} tokens: {first.answer}")
             print(f"Frametalk, {exact.prompt_tokens} tokens: {exact.answer}")
-            least = in_new_process(limits.work, self._settings.model, len(exact.times), exact.prompt_tokens)[
-                0
-            ]
-            add(exact_row, exact.ttft_s, "the machine's float32 limit", least / limits.measure()[0])
-            add("First token after a restart, s", known.ttft_s, "cold", cold.ttft_s)
+            flops, _ = in_new_process(
+                limits.work, self._settings.model, len(exact.times), exact.prompt_tokens
+            )
+            add(exact_row, exact.ttft_s, "the machine's float32 limit", flops / limits.measure()[0])
+            add("First token after a restart, s", restarted.ttft_s, "cold", cold.ttft_s)
             add("Peak memory, GB", memory, PLAIN, self._plain.peak_memory_gb())
         self._fastest = min(self._peers, key=lambda name: self.table.ratio(exact_row, name))
 
     def decoding(self) -> None:
         row = "Decoding after 800 tokens, tokens/s"
         weights = in_new_process(limits.work, self._settings.model, 0, 0)[1]
-        with self._ours() as ours:
+        with self._start_frametalk() as ours:
             for name, peer in self._peers.items():
                 # A server has the prompt cached, so its turns are short and there can be more of them.
                 for _ in range(self._options.runs * (1 if name == PLAIN else 3)):
-                    own, their = (side.start(long_request(0), DECODED_TOKENS) for side in (ours, peer))
-                    self.table.add(row, own.tokens_per_s, name, their.tokens_per_s)
-            self.table.add(row, own.tokens_per_s, "the machine's memory limit", limits.measure()[1] / weights)
+                    our_run, their_run = (
+                        side.start(long_request(0), DECODED_TOKENS) for side in (ours, peer)
+                    )
+                    self.table.add(row, our_run.tokens_per_s, name, their_run.tokens_per_s)
+            self.table.add(
+                row, our_run.tokens_per_s, "the machine's memory limit", limits.measure()[1] / weights
+            )
             for _ in range(self._options.runs):
                 self.table.add("Eight chats, tokens/s", ours.total_rate(8), "one chat", ours.total_rate(1))
 
@@ -127,26 +131,31 @@ class Comparison:
                 self.table.add("Decoding in the browser, tokens/s", page, "the command line", terminal)
 
     def videos(self) -> None:
-        for path, ours, theirs in self._each("video", self._fastest):
+        for path, ours, theirs in self._time_files("video", self._fastest):
             theirs /= self._tiles[self._fastest]
             self.table.add("Cold first token, videos, s", ours, self._fastest, theirs)
             if path.name in self._options.fixed:
                 self.table.add("The same, fixed camera or screen, s", ours, self._fastest, theirs)
 
     def photos(self) -> None:
-        for _, ours, theirs in self._each("image", PLAIN):
+        for _, ours, theirs in self._time_files("image", PLAIN):
             self.table.add("Cold first token, photos, s", ours, PLAIN, theirs)
 
-    def _each(self, kind: str, peer: str) -> Iterator[tuple[Path, float, float]]:
-        with self._ours() as ours:
+    def _time_files(self, kind: str, peer: str) -> Iterator[tuple[Path, float, float]]:
+        """Yield (path, Frametalk's time to first token, the peer's) for each file of this kind."""
+        with self._start_frametalk() as ours:
             for path in sorted(self._options.files.iterdir()):
                 if _kind(path) == kind:
                     print(path.name)
-                    own = ours.start(QUESTION, 1, path)
-                    yield path, own.ttft_s, self._peers[peer].start(QUESTION, 1, path, own.times).ttft_s
+                    our_run = ours.start(QUESTION, 1, path)
+                    yield (
+                        path,
+                        our_run.ttft_s,
+                        self._peers[peer].start(QUESTION, 1, path, our_run.times).ttft_s,
+                    )
 
     @contextmanager
-    def _ours(self, detail: Detail = "balanced", cold: bool = True) -> Iterator[Frametalk]:
+    def _start_frametalk(self, detail: Detail = "balanced", cold: bool = True) -> Iterator[Frametalk]:
         if cold:
             shutil.rmtree(self._settings.cache / "media", ignore_errors=True)
         with in_own_process(Frametalk, self._settings.model_copy(update={"detail": detail})) as ours:
@@ -161,14 +170,26 @@ def _kind(path: Path) -> str | None:
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("clip", nargs="?", type=Path, default=SHARED_MEDIA / "content" / "sample_demo_1.mp4")
-    parser.add_argument("--files", type=Path, default=SHARED_MEDIA / "content", help="videos and photos")
-    parser.add_argument("--fixed", nargs="*", default=FIXED_CAMERA, help="the fixed-camera ones among them")
-    parser.add_argument("--peer", metavar="URL", help="an OpenAI-compatible server, up to its /v1")
-    parser.add_argument("--peer-name", default="llama.cpp")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--model", default=DEFAULT_MODEL)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument(
+        "clip",
+        nargs="?",
+        type=Path,
+        default=SHARED_MEDIA / "content" / "sample_demo_1.mp4",
+        help="the video that the `clip` part times",
+    )
+    parser.add_argument(
+        "--files", type=Path, default=SHARED_MEDIA / "content", help="a folder of videos and photos to time"
+    )
+    parser.add_argument(
+        "--fixed", nargs="*", default=FIXED_CAMERA, help="the names of the fixed-camera videos in --files"
+    )
+    parser.add_argument(
+        "--peer", metavar="URL", help="the base URL of an OpenAI-compatible server, ending in /v1"
+    )
+    parser.add_argument("--peer-name", default="llama.cpp", help="the peer's name in the table")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a checkpoint folder")
+    parser.add_argument("--runs", type=int, default=3, help="how many times to repeat a measurement")
     options = parser.parse_args()
     if "clip" in options.parts and not options.clip.is_file():
         parser.error(f"{options.clip} does not exist; name a video")

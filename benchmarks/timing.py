@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Process and timing helpers that the benchmarks share."""
 
 import multiprocessing
 import statistics
@@ -22,19 +22,20 @@ def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
 
 @contextmanager
 def in_own_process(build: Callable[..., T], *arguments: Any) -> Iterator[T]:
-    """A stand-in for an object that lives in a new process."""
+    """Build an object in a new process, and yield a proxy for it."""
     BaseManager.register(build.__name__, build)
     with BaseManager(ctx=multiprocessing.get_context("spawn")) as manager:
         yield getattr(manager, build.__name__)(*arguments)
 
 
 def spread(values: Sequence[float]) -> str:
-    three = statistics.median(values), min(values), max(values)
-    return "{} ({} to {})".format(*(f"{value:.3g}" if value < 100 else round(value) for value in three))
+    """Format the values as "median (min to max)"."""
+    summary = statistics.median(values), min(values), max(values)
+    return "{} ({} to {})".format(*(f"{value:.3g}" if value < 100 else round(value) for value in summary))
 
 
 class TokenClock:
-    """A streamer for `generate`, which hands it the prompt and then each token."""
+    """A streamer for `generate` that records when it receives the prompt and then each token."""
 
     def __init__(self) -> None:
         self.times: list[float] = []

@@ -24,10 +24,10 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
-    """No test sees the developer's settings, chats or caches."""
+    """Isolate each test from the developer's settings, chats and caches."""
     for name in [name for name in os.environ if name.startswith("FRAMETALK_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("FRAMETALK_DEVICE", "cpu")  # tests/gpu has the others
+    monkeypatch.setenv("FRAMETALK_DEVICE", "cpu")  # tests/gpu covers the other devices
     monkeypatch.setenv("FRAMETALK_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("FRAMETALK_CACHE", str(tmp_path / "cache"))
 
@@ -41,14 +41,14 @@ def shared_media():
 
 @pytest.fixture(scope="session")
 def converted(tmp_path_factory, worker_id):
-    """A cache folder for the whole run, so that each model is converted once, and by this code."""
+    """Return a cache folder that the whole run shares, so each model is converted once, by this code."""
     own = tmp_path_factory.getbasetemp()
     return (own if worker_id == "master" else own.parent) / "converted"
 
 
 @pytest.fixture
 def real_options(real_model, converted, tmp_path):
-    """For a process that starts with the 256M model converted, and has seen no file."""
+    """Return the flags for a subprocess whose cache has the converted 256M model and no media."""
     (tmp_path / "cache").mkdir(exist_ok=True)
     (tmp_path / "cache" / "weights").symlink_to(converted / "weights")
     return "--model", checkpoints.REAL_MODEL
@@ -65,7 +65,7 @@ def load(converted):
 
 @pytest.fixture(scope="session")
 def real_model(load):
-    """The 256M model at the shipped defaults."""
+    """Load the 256M model with the default settings."""
     return load()
 
 
@@ -76,7 +76,7 @@ def tiny_checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """Gives the folder of a family's tiny checkpoint, by its name in `support/families.py`."""
+    """Return a function that maps a name in `support/families.py` to a tiny checkpoint's folder."""
     from tests.support import families, foreign
 
     return cache(lambda name: foreign.save(families.FAMILIES[name], tmp_path_factory.mktemp("checkpoint")))
@@ -91,7 +91,7 @@ def family(tiny_checkpoint):
 
 @pytest.fixture
 def chat_with(monkeypatch):
-    """A Chat on a model that is already loaded. Its KV pool starts out empty."""
+    """Return a factory for a Chat on an already loaded model. Each Chat starts with an empty KV cache."""
     chats = []
 
     def chat_with(model, **fields):
@@ -107,14 +107,18 @@ def chat_with(monkeypatch):
 
 
 @pytest.fixture
-def aviary(family, monkeypatch):
-    """Any model that is asked for is a parrot of that name."""
-    aviary = scripted.Aviary(family)
-    monkeypatch.setattr("pipeline.models.loading.load_model", aviary.load)
+def scripted_loader(family, monkeypatch):
+    """Make every model name load a `parrot` of that name, and record the loads."""
+    scripted_loader = scripted.ScriptedLoader(family)
+    monkeypatch.setattr("pipeline.models.loading.load_model", scripted_loader.load)
     monkeypatch.setattr("pipeline.models.loading.memory_needed", lambda *arguments: 10**6)
-    return aviary
+    return scripted_loader
 
 
 @pytest.fixture
 def parrot(family):
+    """Return the parrot: a scripted model without weights that repeats what follows "say".
+
+    `scripted.parrot_model` lists its other answers.
+    """
     return scripted.parrot_model(family)

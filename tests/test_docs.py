@@ -31,7 +31,7 @@ def test_the_spaces_front_matter_fits_the_project():
     project = tomllib.loads(read("pyproject.toml"))["project"]
     assert space["python_version"] in SpecifierSet(project["requires-python"])
     assert (ROOT / space["app_file"]).is_file()
-    assert len(space["short_description"]) <= 60  # or the hub refuses the upload
+    assert len(space["short_description"]) <= 60  # the hub refuses a longer description
 
 
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():

@@ -1,4 +1,4 @@
-"""The layering that docs/architecture.md describes."""
+"""Tests the layering that docs/architecture.md describes."""
 
 import re
 import subprocess

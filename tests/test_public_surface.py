@@ -24,7 +24,7 @@ RELEASED = json.loads(Path(__file__).with_name("released.json").read_text(encodi
 
 
 def parameters_of(function):
-    """Returns the signature's parts as text, such as ["files=()", "*", "chat_id"]. Types are left out."""
+    """Return the signature's parts as text, such as ["files=()", "*", "chat_id"]. Types are left out."""
     parts = []
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY and "*" not in parts:

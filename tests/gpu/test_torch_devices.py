@@ -1,6 +1,6 @@
-"""The torch back end on every device that this machine has. It downloads nothing.
+"""Tests the torch back end on every device that this machine has. Nothing is downloaded.
 
-The CPU always takes part, with a stand-in for CUDA graphs, so that CI runs these tests' code too.
+The CPU is always included, with emulated CUDA graphs, so that these tests also run in CI.
 """
 
 import logging
@@ -125,7 +125,7 @@ class TestCapturedSteps(DecoderContract):
         np.testing.assert_array_equal(logits(decoder, TOKENS[:5], [0]), expected)
 
 
-def test_a_sliding_window_is_kept(load, device):
+def test_sliding_window_attention_matches_transformers(load, device):
     with torch.no_grad():
         inputs = torch.tensor([TOKENS], device=device)
         windowed, whole = (
@@ -172,7 +172,7 @@ def test_running_out_of_memory_fails_one_request_with_advice(load, device, part)
     assert [(answer.error, len(answer.token_ids)) for answer in (beside, later)] == [(None, 40), (None, 6)]
 
 
-def test_a_batch_of_frames_equals_each_alone(load, device):
+def test_encoding_frames_in_a_batch_equals_encoding_each_alone(load, device):
     model = load()
     vision = TorchVision(SmolVLM.parts(model).vision, device)
     frames = [visual.pixels() for visual in video(model.config, 5, seed=0)[1::2]]

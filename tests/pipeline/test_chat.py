@@ -1,4 +1,4 @@
-"""Chat from end to end on a scripted model."""
+"""Tests Chat end to end on a scripted model."""
 
 import errno
 import sqlite3
@@ -58,7 +58,7 @@ def test_a_file_is_encoded_once_whatever_the_turn_chat_name_or_process(chat, cha
     assert parrot.vision.calls == 6
 
 
-def test_a_restart_reads_the_files_blocks_from_disk_unless_they_are_damaged_or_anothers(
+def test_a_restart_restores_offloaded_kv_blocks_unless_they_are_damaged_or_incompatible(
     chat, chat_with, parrot
 ):
     first = answer(chat, "Look", [SCENES])
@@ -83,7 +83,7 @@ def test_deleting_a_chat_takes_its_blocks_off_the_disk_even_if_another_keeps_the
     assert list(chat.settings.cache.glob("media/*/*.kv")) == []
 
 
-def test_watching_leaves_only_the_question_to_do(chat, parrot):
+def test_watch_prefills_everything_but_the_question(chat, parrot):
     answer(chat, "say hello", system="Be kind.")
     uploads = [chat.history().attach(SCENES)]
     showing, *_ = chat.watch(uploads, chat_id="chat", settings=AnswerSettings(system="Be kind."))
@@ -138,7 +138,7 @@ def test_limits_end_an_answer_and_say_so(chat, chat_with, parrot):
 
 def test_a_full_context_is_compacted_once_and_the_saved_chat_stays_whole(chat_with, parrot):
     chat = chat_with(replace(parrot, context=1024))
-    answers = [answer(chat, "say " + "la " * 50, [CAT] * (index == 0)) for index in range(9)]
+    answers = [answer(chat, "say " + "la " * 50, [CAT] if index == 0 else []) for index in range(9)]
     (compacted,) = [index for index, done in enumerate(answers) if done.notices]
     assert "The context is full" in answers[compacted].notices[0]
     assert answers[compacted].prompt_tokens <= 512
@@ -175,7 +175,7 @@ def test_a_refused_edit_changes_nothing(chat, question, files, message):
     assert (saved(chat), stored_files(chat)) == ([("say kept", "kept")], [])
 
 
-def test_text_as_it_is_really_typed(chat):
+def test_a_questions_newlines_surrogates_and_outer_spaces_are_normalized(chat):
     assert answer(chat, " say a\r\nb \udcff \r\n").answer == "a\nb ?"
 
 
@@ -205,7 +205,7 @@ def test_a_full_home_disk_is_one_sentence_and_the_chat_is_kept(chat, monkeypatch
 
     def connect_with_no_room(*arguments, **options):
         db = connect(*arguments, **options)
-        db.execute("PRAGMA max_page_count = 1")  # SQLite raises it to the present size
+        db.execute("PRAGMA max_page_count = 1")  # SQLite rounds this up to the current size
         return db
 
     monkeypatch.setattr(sqlite3, "connect", connect_with_no_room)

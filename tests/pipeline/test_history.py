@@ -16,7 +16,7 @@ def chat(chat_with, parrot):
 
 
 def on_disk(chat):
-    """How many files are stored, and how many have cache entries."""
+    """Return (the number of stored files, the number of files that have cache entries)."""
     return len(list(chat.settings.home.glob("uploads/*"))), len(list(chat.settings.cache.glob("media/*")))
 
 
@@ -69,7 +69,7 @@ def test_another_owner_can_neither_see_nor_change_anything(chat):
     assert (chat.history().turns("chat"), on_disk(chat)[0]) == ([turn], 2)
 
 
-def test_a_file_that_was_never_sent_goes_after_a_day_and_a_sent_one_never(chat, monkeypatch):
+def test_an_unsent_file_expires_after_a_day_and_a_sent_file_never_does(chat, monkeypatch):
     answer(chat, "Look", [CAT])
     abandoned = chat.history().attach(COFFEE)
     half_copied = chat.settings.home / "uploads" / "killed.partial"

@@ -1,4 +1,4 @@
-"""Real weights at the shipped defaults: no cache and no batch may change an answer."""
+"""Tests, with real weights and default settings, that neither caching nor batching changes an answer."""
 
 import shutil
 import threading
@@ -14,7 +14,7 @@ from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES
 from tests.support.reference import Spy
 
-TOLERANCE = 0.05  # on any logit; they span about 40
+TOLERANCE = 0.05  # per logit; the logits span about 40
 
 
 @pytest.fixture
@@ -44,8 +44,8 @@ def test_cached_equals_cold_and_a_retry_equals_the_first_try(chat_with, model, t
         return done.cached_tokens, done.frames_encoded
 
     assert again(chat) == (cached.prompt_tokens - 1, 0)
-    assert again(chat_with(model)) == (160, 0)  # a restart: the video's five full blocks from disk
-    assert again(chat_with(replace(model, offloads_kv=False))) == (0, 0)  # only its embeddings
+    assert again(chat_with(model)) == (160, 0)  # a restart restores five offloaded KV blocks
+    assert again(chat_with(replace(model, offloads_kv=False))) == (0, 0)  # only the encoder cache hits
     assert again(chat_with(model, cache=tmp_path / "empty")) == (0, 3)
 
 

@@ -26,7 +26,7 @@ def talk(tmp_path):
 
 @pytest.fixture
 def transcriptions(monkeypatch):
-    """Returns (the speech model of each transcription that began, an event that lets them finish)."""
+    """Yield (the speech model of each transcription that began, an event that lets them finish)."""
     begun, release = [], threading.Event()
 
     def listen(source, task, video, start):
@@ -40,7 +40,7 @@ def transcriptions(monkeypatch):
     release.set()
 
 
-def test_every_way_in_gives_the_same_answer_notices_and_recorded_settings(aviary, tmp_path):
+def test_the_chat_the_api_and_a_review_give_the_same_answer_notices_and_settings(scripted_loader, tmp_path):
     suite, question = write_suite(tmp_path / "suite", [("clip.mp4", "ramble at 1:23")]), "ramble at 1:23"
     _, review = run(suite, entered := candidate("parrot", frames=2, max_tokens=4))
     (reviewed,) = (result.turn for result in review.results().values())
@@ -58,12 +58,12 @@ def test_every_way_in_gives_the_same_answer_notices_and_recorded_settings(aviary
     assert ["no 1:23" in completed.notices[0], "cut off" in completed.notices[1]] == [True, True]
 
 
-def test_two_levels_of_detail_share_one_loaded_model(aviary, tmp_path):
+def test_two_levels_of_detail_share_one_loaded_model(scripted_loader, tmp_path):
     levels = [candidate(detail, model="parrot", detail=detail) for detail in ("fast", "exact")]
     _, review = run(write_suite(tmp_path / "suite", [("clip.mp4", "Look")]), *levels)
     turns = [result.turn for result in review.results().values()]
     assert {turn.settings["detail"]: turn.media[0].edge for turn in turns} == {"fast": 320, "exact": 0}
-    assert aviary.loads == ["parrot"]
+    assert scripted_loader.loads == ["parrot"]
 
 
 def test_an_earlier_turn_keeps_its_detail_whatever_the_setting_is_now(chat_with, parrot):
@@ -81,7 +81,7 @@ def test_an_earlier_turn_keeps_its_detail_whatever_the_setting_is_now(chat_with,
     ],
 )
 def test_a_comparison_transcribes_once_for_each_speech_model(
-    aviary, talk, transcriptions, other, expected_models, heard
+    scripted_loader, talk, transcriptions, other, expected_models, heard
 ):
     begun, release = transcriptions
     services = Services(Settings(), model_budget=10**9)
@@ -90,7 +90,7 @@ def test_a_comparison_transcribes_once_for_each_speech_model(
     )
     upload = services.uploads.add(LOCAL_OWNER, talk.name, [talk.read_bytes()])
     turn_id = live.start(LOCAL_OWNER, ["a", "b"], False, upload.id, "Well?")
-    wait_until(lambda: len(aviary.loads) == 2 and len(begun) == len(expected_models))
+    wait_until(lambda: len(scripted_loader.loads) == 2 and len(begun) == len(expected_models))
     release.set()
     wait_until(lambda: live.stage(LOCAL_OWNER) is None)
     (compared,) = live.turns(LOCAL_OWNER, turn_id)

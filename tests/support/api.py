@@ -55,7 +55,7 @@ def eventually(condition, seconds=30):
 
 @contextmanager
 def serving(respond):
-    """`respond` takes each request's handler. Gives the server's host and port."""
+    """Run a loopback server that passes each request's handler to `respond`. Yield its "host:port"."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -83,7 +83,7 @@ def serving(respond):
 
 @contextmanager
 def running_app(*arguments, script=APP):
-    """`python app.py`, once its model is ready. Gives the process and its address."""
+    """Start `python app.py`, and yield (the process, its URL) once the model is ready."""
     command = [sys.executable, "-P", script, "--port", "0", *arguments]
     environment = {**os.environ, "PYTHONPATH": str(APP.parent)}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as app:

@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 
 class Tab:
-    """The page, as a user handles it."""
+    """A browser tab that drives the chat page as a user would."""
 
     def __init__(self, context, url):
         self.page = page = context.new_page()
@@ -46,7 +46,7 @@ class Tab:
         expect(self.streaming).to_contain_text("and on")
 
     def press(self, name, index=-1):
-        # Held as long as a person would: a button that is redrawn or moves meanwhile loses the click.
+        # Hold the button as long as a person would, so that a redraw or a move that loses clicks is caught.
         self.page.get_by_role("button", name=name, exact=True).nth(index).click(delay=150)
 
     def choose(self, title, item):

@@ -5,7 +5,7 @@ REAL_MODEL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
 
 def save_tiny(folder, seed=0):
-    """A random SmolVLM with the real processor. It converts in seconds and talks nonsense."""
+    """Save a tiny random SmolVLM with the real processor. It converts in seconds and answers nonsense."""
     config = AutoConfig.from_pretrained(REAL_MODEL)
     small = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "initializer_range": 0.2}
     config.vision_config.update({**small, "num_hidden_layers": 1})

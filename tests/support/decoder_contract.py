@@ -1,4 +1,4 @@
-"""What every Decoder must do. A back end's tests inherit this, and give it its fixtures."""
+"""The tests that every Decoder must pass."""
 
 import numpy as np
 
@@ -20,7 +20,10 @@ def distance(a, b):
 
 
 class DecoderContract:
-    """`tolerance` is what the decoder's rounding may do to the logits, as a share of their length."""
+    """A back end's test class inherits this, and supplies the `decoder` and `tolerance` fixtures.
+
+    `tolerance` is the relative L2 error that the decoder's rounding may cause in the logits.
+    """
 
     def test_chunks_and_the_order_of_blocks_do_not_matter(self, decoder, tolerance):
         whole = logits(decoder, TOKENS, [0, 1, 2, 3])

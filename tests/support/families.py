@@ -1,4 +1,4 @@
-"""A tiny random checkpoint of each family that has an adapter, with a template of the real one's kind."""
+"""Defines a tiny random checkpoint for each family, with a chat template like the real model's."""
 
 from functools import partial
 
@@ -8,14 +8,14 @@ from tests.support.checkpoints import REAL_MODEL
 from tests.support.foreign import LAYERS, tokenizer_with
 
 WINDOW = 24  # tokens, fewer than any prompt has
-LIVELY = {"initializer_range": 0.2}  # or every picture would give the same logits
+LIVELY = {"initializer_range": 0.2}  # with smaller weights, every picture gives the same logits
 TOWER = {**LAYERS, **LIVELY, "image_size": 32, "patch_size": 8}
 SQUARE = {"height": 32, "width": 32}
 CROPPED = {"size": {"shortest_edge": 32}, "crop_size": SQUARE}
 
 
 def template(turn, image, video="", prompt="assistant:"):
-    """It puts a message's images before its videos, as OneVision's does."""
+    """Return a chat template that puts a message's images before its videos, as OneVision's does."""
     parts = "".join(
         f"{{% for p in m.content if p.type == '{kind}' %}}{{{{ {text} }}}}{{% endfor %}}"
         for kind, text in {"image": repr(image), "video": repr(video), "text": "p.text"}.items()
@@ -24,7 +24,7 @@ def template(turn, image, video="", prompt="assistant:"):
 
 
 def pieces_tokenizer(**tokens):
-    """Llama's kind: a start token, a space before the first word, and bytes for what it has no piece for."""
+    """Return a tokenizer like Llama's: with a BOS token, a space before the first word, and byte fallback."""
     pieces = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), "▁", "a", "▁a"]
     vocabulary = {piece: index for index, piece in enumerate(pieces)}
     return tf.LlamaTokenizer(
@@ -76,7 +76,7 @@ def video_llava():
 
 
 def onevision():
-    """Only its second layer has a sliding window."""
+    """Return a LLaVA-OneVision config and processor. Only the second layer has a sliding window."""
     tokenizer = tokenizer_with(image_token="<image>", video_token="<video>")
     grids = {
         "image_grid_pinpoints": [[32 * rows, 32 * columns] for rows in (1, 2, 3) for columns in (1, 2, 3)]
@@ -101,7 +101,7 @@ def onevision():
 
 
 def blip2():
-    """With OPT, whose positions are learned. It has no chat template."""
+    """Return a BLIP-2 config and processor, with OPT's learned positions and no chat template."""
     processor = tf.Blip2Processor(tf.BlipImageProcessor(size=SQUARE), pieces_tokenizer(), num_query_tokens=4)
     text = decoder("opt", ffn_dim=128, word_embed_proj_dim=64, init_std=0.2, num_key_value_heads=2)
     config = tf.Blip2Config(
@@ -138,7 +138,7 @@ def idefics2():
 
 
 def idefics(config_class, processor_class, *processors):
-    """With the real tokenizer and template."""
+    """Return an Idefics3 or SmolVLM config and processor, with the real tokenizer and chat template."""
     tokenizer, real = (
         tf.AutoTokenizer.from_pretrained(REAL_MODEL),
         tf.AutoProcessor.from_pretrained(REAL_MODEL),

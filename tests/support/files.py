@@ -1,4 +1,4 @@
-"""Media that the tests make for themselves."""
+"""Example media, and functions that generate videos and images for the tests."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def write_video(path, images, fps=10, codec="libx264", first_pts=0, prepare=None
 
 
 def counting_video(path, seconds=4, fps=10, **options):
-    """Each frame shows its own number, in binary, as eight stripes."""
+    """Write a video in which each frame shows its own number, in binary, as eight stripes."""
     bits = np.unpackbits(np.arange(round(seconds * fps), dtype=np.uint8)[:, None], axis=1)
     images = [Image.fromarray(row[None] * 255).resize((64, 48), Image.Resampling.NEAREST) for row in bits]
     return write_video(path, images, fps, **options)

@@ -1,4 +1,4 @@
-"""Tiny random checkpoints for the plain route."""
+"""Defines tiny random checkpoints for the plain back end, which runs transformers' `generate`."""
 
 import torch
 import transformers as tf
@@ -16,7 +16,7 @@ TEXT = {
 
 
 def template(image, video=""):
-    """Like Gemma's, it refuses roles that do not alternate."""
+    """Return a chat template that, like Gemma's, refuses roles that do not alternate."""
     return (
         "{% for m in messages %}{% if loop.previtem and loop.previtem.role == m.role %}"
         "{{ raise_exception('Roles must alternate') }}{% endif %}{{ m.role }}: {% for p in m.content %}"
@@ -26,7 +26,7 @@ def template(image, video=""):
 
 
 def tokenizer_with(**tokens):
-    """A token for each byte. Special tokens come after those."""
+    """Return a tokenizer with one token per byte, followed by the special tokens."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: index for index, letter in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
@@ -35,7 +35,7 @@ def tokenizer_with(**tokens):
 
 
 def gemma3():
-    """It has no video input."""
+    """Return a Gemma 3 config and processor. The model has no video input."""
     tokenizer = tokenizer_with(boi_token="<boi>", eoi_token="<eoi>", image_token="<soft>")
     images = tf.Gemma3ImageProcessor(size={"height": 32, "width": 32})
     config = tf.Gemma3Config(
@@ -48,7 +48,7 @@ def gemma3():
 
 
 def qwen2_vl():
-    """It takes frames in pairs, at any size."""
+    """Return a Qwen2-VL config and processor. The model takes frames in pairs, at any size."""
     tokenizer = tokenizer_with(image_token="<|image_pad|>", video_token="<|video_pad|>")
     size = {"shortest_edge": 56**2, "longest_edge": 112**2}
     config = tf.Qwen2VLConfig(
@@ -72,7 +72,7 @@ def qwen2_vl():
 
 
 def llava_next_video():
-    """It cuts a photo into a grid, and pools a video's frames."""
+    """Return a LLaVA-NeXT-Video config and processor. The model tiles photos and pools video frames."""
     tokenizer = tokenizer_with(image_token="<image>", video_token="<video>")
     crop = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
     grids = {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64]]}
@@ -96,7 +96,7 @@ def llava_next_video():
 
 
 def blip2():
-    """It has no chat template."""
+    """Return a BLIP-2 config and processor. The model has no chat template."""
     images = tf.BlipImageProcessor(size={"height": 32, "width": 32})
     processor = tf.Blip2Processor(images, tokenizer_with(), num_query_tokens=4)
     config = tf.Blip2Config(

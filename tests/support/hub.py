@@ -1,4 +1,4 @@
-"""A hub on loopback that has one model."""
+"""A mock Hugging Face Hub that serves one model on loopback."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ COMMIT = "ab" * 20
 
 @contextmanager
 def serve_hub(checkpoint):
-    """Yields its URL, and the list of paths that it has been asked for."""
+    """Serve the checkpoint, and yield (the hub's URL, the list of requested paths)."""
     files = {path.name: path.read_bytes() for path in checkpoint.iterdir()} | {"onnx/config.json": b"{}"}
     etags = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
     tree = [

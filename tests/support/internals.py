@@ -1,4 +1,4 @@
-"""The private parts of a Chat that tests look at."""
+"""Accessors for the private attributes of a Chat that tests inspect."""
 
 
 def services_of(chat):

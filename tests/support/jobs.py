@@ -22,7 +22,7 @@ POISON_AFTER = 2
 
 
 def next_token(history):
-    """Depends on every position, so any wrong value in a block changes the answer."""
+    """Return a hash of the whole history, so that any wrong value in a KV block changes the answer."""
     if POISON in history[:-POISON_AFTER]:
         raise RuntimeError("poisoned")
     return crc32(repr(history).encode()) % VOCABULARY
@@ -80,7 +80,7 @@ class RecordedJob(Job):
         return next((event for event in self.events if isinstance(event, Done)), None)
 
     def expected(self):
-        """The answer worked out with no blocks at all."""
+        """Return the answer's tokens, computed without the engine or its KV cache."""
         history = [
             v for s in self.prompt.segments for v in (span_values(s) if isinstance(s, VisualSpan) else s)
         ]

@@ -1,4 +1,4 @@
-"""Compiling in tests, and a stand-in for the Neuron SDK that is as strict as its documentation."""
+"""A helper that compiles models, and a mock Neuron SDK that is as strict as the SDK's documentation."""
 
 import sys
 from types import SimpleNamespace
@@ -15,7 +15,7 @@ COMPILED_FAMILIES = ("smolvlm", "llava-llama", "llava-mistral", "llava-gemma", "
 
 
 def compile_into(folder, model, on_progress=lambda progress: None, **fields):
-    """Gives what it had to say."""
+    """Compile the model into the folder, and return the messages that the compile reported."""
     fields = {"target": "cpu", "context": 512, "buckets": 2, **fields}
     options = {name: fields.pop(name) for name in CompileSettings.model_fields if name in fields}
     settings, lines = Settings(model=str(model), **fields), []
@@ -26,7 +26,7 @@ def compile_into(folder, model, on_progress=lambda progress: None, **fields):
 
 
 class Operators(TorchDispatchMode):
-    """Sees what torch-xla would: each operator after PyTorch's own decompositions."""
+    """Records the operators that torch-xla would see, after PyTorch's own decompositions."""
 
     def __init__(self):
         super().__init__()
@@ -60,7 +60,10 @@ class FakeSdk:
         inline_weights_to_neff=True,
         cpu_backend=False,
     ):
-        """The real one only warns of an unknown keyword, and drops an input that is not used."""
+        """Trace on the CPU, and fail on an unknown keyword or an unused input.
+
+        The real SDK only warns about an unknown keyword, and drops an unused input.
+        """
         assert type(example_inputs) is tuple and all(type(each) is torch.Tensor for each in example_inputs)
         self.calls.append((compiler_args, inline_weights_to_neff, cpu_backend))
         with self.operators:

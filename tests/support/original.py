@@ -1,4 +1,4 @@
-"""A checkpoint as the original LLaVA training code saves it, and that code's forward pass in a few lines."""
+"""Reproduces the checkpoint format and the forward pass of the original LLaVA training code."""
 
 import json
 
@@ -63,7 +63,10 @@ class OriginalLlava(torch.nn.Module):
         return folder
 
     def forward(self, prompt, picture, answer):
-        """Each side of the picture is tokenized by itself. Gives the tokens, and the answer's logits."""
+        """Return (the prompt's tokens, the answer's logits).
+
+        As in the training code, the text before and after the picture is tokenized separately.
+        """
         if self.config.get("image_aspect_ratio") == "pad":
             grey = tuple(int(255 * mean) for mean in self.images.image_mean)
             picture = ImageOps.pad(picture, (max(picture.size),) * 2, color=grey)

@@ -1,4 +1,4 @@
-"""One conversation of noise pictures, through Frametalk's engine and through transformers' forward pass."""
+"""Runs the same conversation, with random pictures, through Frametalk's engine and through transformers."""
 
 import threading
 from zlib import crc32
@@ -20,7 +20,7 @@ from pipeline.engine.prompt import VisualSpan
 from tests.support.jobs import run
 from tests.support.reference import Spy
 
-TOLERANCE = 1e-3  # on any logit; they span about 10
+TOLERANCE = 1e-3  # per logit; the logits span about 10
 ANSWER_TOKENS = 3
 
 
@@ -52,18 +52,21 @@ def asking(*media, text="What is a cat?"):
 
 
 class Asked:
-    """A model with an engine of its own, whose pool lasts from one question to the next."""
+    """A model with its own engine, whose prefix cache lasts from one question to the next."""
 
     def __init__(self, model, cache, read=read):
         self.model, self._cache, self._read, self.spy = model, cache, read, Spy(model.decoder)
         self._engine = Engine(self.spy)
 
     def __call__(self, messages):
-        """The prompt's tokens, with None for a picture's; the answer's figures; and its tokens' logits."""
+        """Return (the prompt's tokens, with None for visual tokens; the `Done`; the answer's logits)."""
         return self.together(messages)[0]
 
     def together(self, *conversations):
-        """The same for each of several chats, asked at once. Their lengths must tell them apart."""
+        """Answer several conversations in one batch, and return what `__call__` would for each.
+
+        Their lengths must differ, because the logits are looked up by sequence length.
+        """
         self.spy.steps.clear()
         ends = [[] for _ in conversations]
         jobs = [self._job(messages, events) for messages, events in zip(conversations, ends, strict=True)]
@@ -102,13 +105,13 @@ class Reference:
 
     @torch.no_grad()
     def __call__(self, messages, answer, read=read):
-        """The prompt's tokens, with None for a picture's, and the logits of the answer's."""
+        """Return (the prompt's tokens, with None for visual tokens; the logits of the answer's tokens)."""
         inputs = dict((self._blip2_inputs if self._kind == "blip-2" else self._inputs)(messages, read))
         config = self.model.config
         placeholders = {getattr(config, f"{kind}_token_id", None) for kind in ("image", "video")}
         tokens = [None if token in placeholders else token for token in inputs["input_ids"][0].tolist()]
 
-        # By their embeddings, since a random model may well answer with a placeholder.
+        # The answer is fed in as embeddings, since a random model may generate a placeholder token.
         written = torch.tensor([answer[:-1]])
         inputs["input_ids"] = torch.cat([inputs["input_ids"], torch.zeros_like(written)], 1)
         embeddings = self.model.get_input_embeddings()
@@ -150,13 +153,13 @@ class Reference:
         options = {"images": [images]} if images else {}
         if videos:
             options |= {"videos": videos, "video_metadata": metadata, "do_sample_frames": False}
-        if self._kind.startswith("idefics"):  # the way to show it frames is to turn splitting off
+        if self._kind.startswith("idefics"):  # frames go in as images, with splitting off
             processor.image_processor.do_image_splitting = not any(s.times for m in messages for s in m.media)
         text = processor.apply_chat_template(conversation, add_generation_prompt=True)
         return processor(text=text, return_tensors="pt", **options)
 
     def _blip2_inputs(self, messages, read):
-        """Its processor takes one picture, so the others' placeholders are added here."""
+        """Return BLIP-2's inputs. Its processor handles one picture, so add placeholders for the others."""
         forms = {"user": "Question: {} Answer:", "assistant": " {}\n"}
         text = "".join(forms[message.role].format(message.text) for message in messages)
         pictures = [read(s, index) for s in messages[0].media for index in range(len(s.times) or 1)]
@@ -166,7 +169,7 @@ class Reference:
 
 
 def difference(asked, reference, messages, read=read):
-    """The largest error in any logit of the answer, having checked the prompt; and the answer's figures."""
+    """Check that the prompts match. Return (the largest error in the answer's logits, the `Done` event)."""
     tokens, done, logits = asked(messages)
     expected_tokens, expected = reference(messages, list(done.token_ids), read)
     assert tokens == expected_tokens

@@ -1,4 +1,4 @@
-"""The same conversation, given to transformers' own processor."""
+"""Builds reference inputs with transformers' own processor, and records a decoder's logits."""
 
 from transformers.video_utils import VideoMetadata
 
@@ -6,7 +6,7 @@ from pipeline.engine.prompt import VisualSpan
 
 
 def reference_inputs(processor, messages, read):
-    """Token ids, and every tile's and frame's pixels in the prompt's order."""
+    """Return (the token ids, the pixels of every tile and frame in the prompt's order)."""
     conversation, images, videos, metadata, pixels = [], [], [], [], []
     for message in messages:
         parts = [{"type": shown.upload.info.kind} for shown in message.media]
@@ -14,7 +14,7 @@ def reference_inputs(processor, messages, read):
             {"role": message.role, "content": [*parts, {"type": "text", "text": message.text}]}
         )
         for shown in message.media:
-            # File by file: given both kinds at once, the processor returns only the videos' pixels.
+            # Process each file alone: given images and videos, the processor returns only video pixels.
             if shown.times:
                 videos.append([read(shown, index) for index in range(len(shown.times))])
                 indices = [round(time * 1000) for time in shown.times]
@@ -43,7 +43,7 @@ def token_ids(prompt, image_token):
 
 
 class Spy:
-    """A decoder that keeps the logits of every step."""
+    """Wraps a decoder and records the logits of every step."""
 
     def __init__(self, decoder):
         self._decoder = decoder
@@ -60,11 +60,11 @@ class Spy:
         return logits
 
     def logits(self, done):
-        """Those that each of an answer's tokens was drawn from."""
+        """Return the logits that each of the answer's tokens was sampled from."""
         by_length = dict(entry for step in self.steps for entry in step)
         return [by_length[done.prompt_tokens + index] for index in range(len(done.token_ids))]
 
     def take(self, done):
-        """The same, and it forgets the steps."""
+        """Return the answer's logits, and clear the recorded steps."""
         logits, self.steps = self.logits(done), []
         return logits

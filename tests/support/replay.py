@@ -1,4 +1,8 @@
-"""CUDA graphs' rules on a CPU: a replay has the same memory, no Python, and no look at values."""
+"""Emulates CUDA graphs on a CPU.
+
+A replay reuses the captured memory and runs none of the step's Python. Capturing fails if an operator needs a
+tensor's values on the host.
+"""
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode

@@ -1,4 +1,4 @@
-"""Suites and runs for the tests. As a program, it is `frametalk` with slow parrots for models."""
+"""Builds and runs review suites for the tests. As a program, it runs `frametalk` on slow scripted models."""
 
 import json
 import shutil
@@ -18,7 +18,10 @@ def candidate(name, **fields):
 
 
 def write_suite(folder, rows):
-    """Beside clip.mp4, cat.jpg and broken.mp4. A row is a file, a question, and perhaps more fields."""
+    """Write suite.jsonl next to clip.mp4, cat.jpg and broken.mp4, and return its path.
+
+    Each row is (file, question) or (file, question, a dict of more fields).
+    """
     if not folder.exists():
         folder.mkdir()
         counting_video(folder / "clip.mp4")
@@ -32,7 +35,7 @@ def write_suite(folder, rows):
 
 
 def run(suite, *candidates, checks_looking=False, batch=8):
-    """In the tests' own home. Returns its services and the review."""
+    """Run the suite in the test's home folder, and return (services, review)."""
     options = {"checks_looking": checks_looking, "batch": batch}
     quiet = dict.fromkeys(["on_progress", "on_start"], lambda anything: None)
     run_in_folder(suite, (), candidates, Settings(), **options, **quiet)
@@ -50,10 +53,10 @@ def lines_of(path):
 if __name__ == "__main__":
     import pipeline.models.loading
     from pipeline.families.smolvlm import SmolVLM
-    from tests.support.scripted import Aviary
+    from tests.support.scripted import ScriptedLoader
     from ui.cli import main
 
-    aviary = Aviary(SmolVLM(Path(sys.argv[1])))
-    aviary.seconds_a_step = 0.05
-    pipeline.models.loading.load_model = aviary.load
+    scripted_loader = ScriptedLoader(SmolVLM(Path(sys.argv[1])))
+    scripted_loader.seconds_a_step = 0.05
+    pipeline.models.loading.load_model = scripted_loader.load
     main(sys.argv[2:])

@@ -1,4 +1,4 @@
-"""Scripted back ends. Like real ones they know only what is in their blocks, so a wrong block shows."""
+"""Scripted back ends. Like real ones, they read the past only from KV blocks, so a wrong block shows up."""
 
 import time
 import weakref
@@ -16,7 +16,10 @@ EMPTY = np.nan
 
 
 class ScriptedDecoder:
-    """An embedding is one number, which a block stores. `next_token` sees a row's whole history."""
+    """A decoder whose embeddings are single numbers, stored as they are in its KV blocks.
+
+    `next_token` chooses each row's next token from the row's whole history.
+    """
 
     def __init__(self, next_token, vocabulary, num_blocks=64, block_size=4, chunk_tokens=128):
         self.next_token = next_token
@@ -25,7 +28,7 @@ class ScriptedDecoder:
         self.block_size = block_size
         self.chunk_tokens = chunk_tokens
         self.blocks = np.full((num_blocks, block_size), EMPTY)
-        self.steps = []  # each step's new tokens, by row
+        self.steps = []  # for each step, the number of new tokens per row
         self.seconds_a_step = 0
 
     def embed(self, token_ids):
@@ -52,7 +55,7 @@ class ScriptedDecoder:
 
 
 class ScriptedVision:
-    """Negative numbers, which no token is, that depend on the pixels."""
+    """A vision encoder whose embeddings are a negative hash of the pixels, so they never equal a token id."""
 
     batch_size = 1
 
@@ -70,7 +73,11 @@ class ScriptedVision:
 
 
 def parrot_model(family, context=8192):
-    """Answers "say X" with X, "ramble" without end, "crash" with an error, and the rest with what it sees."""
+    """Return the parrot, a scripted model whose answer depends on words in the question.
+
+    It answers "say X" with X, "ramble" with endless text, and "crash" with an error. For any other question
+    it reports the number of pictures in the prompt and a hash of their embeddings.
+    """
     tokenizer = family.tokenizer
     end = tokenizer.backend.token_to_id("<end_of_utterance>")
 
@@ -102,8 +109,11 @@ def parrot_model(family, context=8192):
     return Model(identity, family, ScriptedVision(), decoder, context)
 
 
-class Aviary:
-    """Stands in for `load_model`. A model whose name starts with "absent" cannot be loaded."""
+class ScriptedLoader:
+    """Replaces `load_model`: it loads a parrot under any name, and records each load.
+
+    A name that starts with "absent" fails to load.
+    """
 
     def __init__(self, family):
         self.family = family
@@ -111,7 +121,7 @@ class Aviary:
         self.revision = "0"
         self.loads = []
         self.towers = {}
-        self.decoders = weakref.WeakValueDictionary()  # of those that are still in memory
+        self.decoders = weakref.WeakValueDictionary()  # only the models that are still in memory
 
     def load(self, settings, *arguments):
         if settings.model.startswith("absent"):

@@ -1,6 +1,7 @@
-"""`python app.py` under the real `spaces` package, on a machine that need not have a GPU.
+"""Runs `python app.py` under the real `spaces` package, on a machine that need not have a GPU.
 
-Only its two calls into CUDA are left out. It still patches torch, asks for a GPU over HTTP, and forks.
+Only the package's two calls into CUDA are stubbed. It still patches torch, requests a GPU over HTTP, and
+forks.
 """
 
 import runpy

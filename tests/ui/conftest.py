@@ -50,7 +50,10 @@ def browser():
 
 @pytest.fixture
 def profile(browser):
-    """Each is a new browser profile. No page may raise an error or ask another host for anything."""
+    """Yield a factory for fresh browser profiles.
+
+    The test fails if any page raises an error or sends a request to another host.
+    """
     contexts, faults = [], []
 
     def profile(url, **options):

@@ -1,4 +1,4 @@
-"""A Space on ZeroGPU: real weights, the real `spaces` package and its fork, and a mock of the hub's side."""
+"""Tests a Space on ZeroGPU, with real weights, the real `spaces` package and a mock of the hub's API."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,7 @@ TOKEN = "e30.e30.visitor"  # a JWT's shape
 
 
 class Hub:
-    """The device API that `spaces` calls."""
+    """A mock of the device API that `spaces` calls."""
 
     def __init__(self):
         self.calls = []
@@ -93,6 +93,6 @@ def test_answers_come_from_forks_and_embeddings_outlive_them(space):
         ask(client, question)
 
 
-def test_elsewhere_the_back_end_is_refused():
+def test_the_zerogpu_back_end_is_refused_outside_a_space():
     with pytest.raises(FrametalkError, match="runs only on a Hugging Face Space"):
         Chat(Settings(backend="zerogpu")).load()

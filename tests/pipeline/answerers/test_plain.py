@@ -34,7 +34,7 @@ def test_a_family_without_an_adapter_falls_back_with_one_notice(chat_with, model
     assert [(done.frames_encoded, done.cached_tokens) for done in (first, second)] == [(4, 0)] * 2
 
 
-def test_the_answer_is_that_of_generate_and_arrives_in_pieces(chat_with, model, gemma):
+def test_the_answer_matches_transformers_generate_and_is_streamed(chat_with, model, gemma):
     events = list(chat_with(model).ask("Hi", [CAT], chat_id="a", settings=AnswerSettings(max_tokens=8)))
     content = [{"type": "image", "image": Image.open(CAT)}, {"type": "text", "text": "Hi"}]
     inputs = AutoProcessor.from_pretrained(gemma).apply_chat_template(
@@ -66,7 +66,9 @@ def test_plain_and_the_engine_draw_the_same_tokens_from_one_seed(chat_with, load
     assert len({(done.token_ids, done.prompt_tokens) for done in answers}) == 1
 
 
-def test_photos_beside_a_video_are_not_lost_where_their_pixels_share_a_name(chat_with, load, tiny_checkpoint):
+def test_a_photo_is_not_lost_when_the_processor_uses_one_key_for_photo_and_video_pixels(
+    chat_with, load, tiny_checkpoint
+):
     chat = chat_with(load(tiny_checkpoint, backend="plain"), frames=2)
     cat, coffee = (answer(chat, "Hi", [photo, SCENES], photo.name, max_tokens=6) for photo in (CAT, COFFEE))
     assert cat.token_ids != coffee.token_ids
@@ -88,7 +90,7 @@ def test_other_families_see_their_files(chat_with, load, tmp_path, family, files
     assert answer(chat, "More", chat_id=CAT.name, max_tokens=2).prompt_tokens > cat.prompt_tokens
 
 
-def test_typed_markup_stays_text(model, chat_with, monkeypatch):
+def test_typed_special_tokens_stay_text(model, chat_with, monkeypatch):
     prompts = []
     submit = model.runner.submit
     monkeypatch.setattr(model.runner, "submit", lambda r: (prompts.append(r.inputs.input_ids[0]), submit(r)))

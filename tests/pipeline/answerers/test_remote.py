@@ -22,7 +22,10 @@ WHOLE = (
 
 @pytest.fixture
 def remote():
-    """Gives the settings for a server that does this with each question, and the questions that it got."""
+    """Yield a function that sets how a mock server handles each question.
+
+    The function returns (the settings for that server, the list of requests that it receives).
+    """
     asked, script = [], []
 
     def respond(handler):
@@ -88,7 +91,7 @@ def test_a_review_records_no_key(remote, tmp_path):
         (lambda h: time.sleep(3), "was silent for 2 s", ""),
     ],
 )
-def test_a_failure_is_a_sentence_and_keeps_what_came(remote, does, cause, kept):
+def test_a_failure_is_explained_and_keeps_the_partial_answer(remote, does, cause, kept):
     chat = Chat(Settings(**remote(does)[0], remote_timeout=2 if "silent" in cause else 60))
     with pytest.raises(FrametalkError, match=f"The server at http://127.0.0.1:.* {cause}"):
         list(chat.ask("Look", chat_id="a"))

@@ -1,4 +1,4 @@
-"""Every back end, loaded as a user would load it. tests/gpu runs the same contract on GPUs."""
+"""Runs the decoder contract on OpenVINO and PyTorch, loaded as a user would. tests/gpu covers GPUs."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from tests.support.decoder_contract import TOKENS, DecoderContract, logits
 # bitsandbytes' int8 rounds activations, and its int4 computes in bfloat16 on processors that have it.
 TOLERANCES = {
     ("openvino", "none"): 1e-4,
-    ("openvino", "int8"): 0.003,  # KV in 16 bits
+    ("openvino", "int8"): 0.003,  # the KV cache is 16-bit
     ("openvino", "int4"): 0.003,
     ("torch", "none"): 1e-4,
     ("torch", "int8"): 0.05,

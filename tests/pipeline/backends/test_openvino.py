@@ -31,13 +31,13 @@ def weights_by_type(graph):
 def test_the_default_is_int8_and_every_layer_gets_paged_attention(real_model, converted):
     graph = decoder_graph(converted, "int8")
     assert weights_by_type(graph) == {"i8": 1}
-    runtime.paged_attention_transformation(graph)  # private to OpenVINO, so this guards an upgrade
+    runtime.paged_attention_transformation(graph)  # a private API that an OpenVINO upgrade could break
     operations = Counter(node.get_type_name() for node in graph.get_ops())
     assert (operations["PagedAttentionExtension"], operations["ReadValue"]) == (30, 0)
 
 
 @pytest.mark.slow
-def test_int4_leaves_a_fifth_in_int8_and_still_sees(load, converted, chat_with):
+def test_int4_keeps_a_fifth_of_the_weights_in_int8_and_still_recognizes_a_photo(load, converted, chat_with):
     chat = chat_with(load(quantize="int4"))
     assert weights_by_type(decoder_graph(converted, "int4")) == pytest.approx(
         {"u4": 0.8, "u8": 0.2}, abs=0.02
@@ -45,7 +45,7 @@ def test_int4_leaves_a_fifth_in_int8_and_still_sees(load, converted, chat_with):
     assert "cat" in answer(chat, "What animal is this?", [CAT], max_tokens=20).answer.lower()
 
 
-def test_the_towers_integer_arithmetic_stays_close_to_float32(real_model, load):
+def test_the_int8_vision_encoder_stays_close_to_float32(real_model, load):
     pixels = np.asarray(Image.open(CAT).resize((384, 384)), np.float32).transpose(2, 0, 1) / 127.5 - 1
     found, expected = (model.vision.encode([pixels])[0] for model in (real_model, load(quantize="none")))
     cosines = (found * expected).sum(1) / np.linalg.norm(found, axis=1) / np.linalg.norm(expected, axis=1)

@@ -1,4 +1,4 @@
-"""Loading on PyTorch: which layers are quantized, what fits, and what real weights then answer."""
+"""Tests loading on PyTorch: which layers are quantized, what fits in memory, and real answers."""
 
 import re
 import subprocess
@@ -26,7 +26,7 @@ SEVEN_B = Footprint(projections=6_980_000_000, other_weights=720_000_000, kv_per
 
 @pytest.fixture
 def card(monkeypatch):
-    """A GPU as far as planning can tell."""
+    """Return a function that fakes a GPU with the given free memory, for memory planning only."""
 
     def card(gigabytes):
         monkeypatch.setattr(devices, "free_bytes", lambda device: gigabytes * 1e9)
@@ -63,7 +63,7 @@ def test_exactly_the_decoders_projections_are_quantized(quantize, kind):
 
 def test_a_layer_that_is_quantized_by_mistake_is_noticed(tiny_checkpoint):
     loader = weights.WeightLoader(Checkpoint(str(tiny_checkpoint), "", is_local=True))
-    loader._unquantized = ["vision_model", "connector", "lm_head"]  # as patterns, the first two miss
+    loader._unquantized = ["vision_model", "connector", "lm_head"]  # the first two match no layer
     with pytest.raises(FrametalkError, match=r"exactly the decoder's projections.*model\.connector"):
         loader.load(tiny_checkpoint, CPU, "int4")
 
@@ -107,7 +107,7 @@ def test_a_model_that_is_too_large_is_refused_with_what_would_fit(card, gigabyte
 
 
 @pytest.mark.parametrize("backend", ["openvino", "torch", "plain"])
-def test_the_refusal_comes_from_the_config_alone(load, tmp_path, backend):
+def test_a_model_that_is_too_large_is_refused_from_its_config_alone(load, tmp_path, backend):
     text, vision = random_model.SIZES["7B"]
     config = SmolVLMConfig(
         text_config={**text, "hidden_size": 2**17, "intermediate_size": 2**19}, vision_config=vision
@@ -117,7 +117,7 @@ def test_the_refusal_comes_from_the_config_alone(load, tmp_path, backend):
         load(tmp_path / "huge", backend=backend)
 
 
-def test_the_pool_follows_the_free_memory(card):
+def test_the_kv_cache_is_sized_from_the_free_memory(card):
     def plan(gigabytes, own_context=8192, **fields):
         card(gigabytes)
         return plan_pool(SEVEN_B, "int4", own_context, Settings(**fields), CUDA)
@@ -125,7 +125,7 @@ def test_the_pool_follows_the_free_memory(card):
     context, tokens = plan(12)
     assert context == 8192
     assert SEVEN_B.total_bytes("int4", torch.bfloat16, tokens) == pytest.approx(0.9 * 12e9, rel=1e-3)
-    assert plan(80) == (8192, 16 * 8192)  # all that sixteen chats can use
+    assert plan(80) == (8192, 16 * 8192)  # capped at sixteen full context windows
     assert plan(12, own_context=128_000) == (32768, tokens)
     assert plan(12, gpu_share=0.7)[1] < tokens
 
@@ -143,7 +143,7 @@ def test_the_pool_follows_the_free_memory(card):
 def test_auto_takes_a_gpu_when_there_is_one(
     monkeypatch, tiny_checkpoint, has_gpu, device, expected, is_converted
 ):
-    monkeypatch.setattr(devices, "available", lambda: ["cuda:0"] * has_gpu + ["cpu"])
+    monkeypatch.setattr(devices, "available", lambda: ["cuda:0", "cpu"] if has_gpu else ["cpu"])
     checkpoint = Checkpoint(str(tiny_checkpoint), "", is_local=True)
     assert choose_backend(Settings(device=device), checkpoint, is_converted) == expected
 
@@ -153,7 +153,7 @@ def test_an_unknown_device_is_refused_with_the_known_ones(load):
         load(device="cuda:99")
 
 
-def test_the_gpu_benchmark_can_be_rehearsed(tmp_path, capsys, monkeypatch):
+def test_the_gpu_benchmark_runs_on_a_cpu(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(gpu, "ANSWER_TOKENS", 3)
     folder = random_model.save(tmp_path, "tiny", CPU)
     gpu.report("none", *(side(folder, CPU, "none", 1) for side in (gpu.run_frametalk, gpu.run_transformers)))

@@ -14,7 +14,7 @@ def make_engine(num_blocks=64, chunk_tokens=8, **options):
 
 
 def random_prompt(rng, earlier, limit):
-    """Mostly a piece of an earlier chat and something new, so that prefixes are shared at every offset."""
+    """Return a prompt that usually extends part of an earlier chat, so prefixes are shared at any offset."""
     segments = []
     if earlier and rng.random() < 0.8:
         job = rng.choice(earlier)
@@ -43,9 +43,10 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
             segments = random_prompt(rng, jobs, num_blocks * 4 - max_tokens - 1)
             is_poisoned = max_tokens >= 4 and rng.random() < 0.1
             job = RecordedJob(
-                [*segments, *[[POISON]] * is_poisoned], max_tokens, embedder, ends=not is_poisoned
+                [*segments, [POISON]] if is_poisoned else segments, max_tokens, embedder, ends=not is_poisoned
             )
-            poisoned.update([job] * is_poisoned)
+            if is_poisoned:
+                poisoned.add(job)
             jobs.append(job)
             engine.submit(job)
         victim = rng.choice(jobs) if jobs and rng.random() < 0.15 else None
@@ -201,7 +202,7 @@ def test_a_frame_that_cannot_be_encoded_fails_its_request_alone():
     assert fine.done.token_ids == fine.expected()
 
 
-def test_a_new_engine_takes_each_files_blocks_from_the_shelf_but_never_the_question():
+def test_a_new_engine_restores_each_files_offloaded_kv_blocks_but_never_the_question():
     kv_store, prompt = KVStore(), [[1, 2], span(0, 11), [3], span(1, 10), [4, 5, 6, 7, 8]]
     run(make_engine(kv_store=kv_store)[0], RecordedJob(prompt))
     assert [(block_range.sha256, block_range.start, block_range.end) for block_range in kv_store] == [
@@ -210,7 +211,7 @@ def test_a_new_engine_takes_each_files_blocks_from_the_shelf_but_never_the_quest
     ]
     run(make_engine(kv_store=kv_store)[0], again := RecordedJob([*prompt[:-1], [9]]))
     assert (again.done.token_ids, again.done.cached_tokens) == (again.expected(), 20)
-    assert [name for name, _ in again.embedder.encoded] == ["file 1"]  # for the last few positions
+    assert [name for name, _ in again.embedder.encoded] == ["file 1"]  # its tail is past the last saved block
 
     run(make_engine(kv_store=kv_store)[0], other := RecordedJob([[1, 0], *prompt[1:]]))
     assert (other.done.token_ids, other.done.cached_tokens) == (other.expected(), 0)

@@ -1,4 +1,4 @@
-"""Recomputing only a frame's changed patches."""
+"""Tests the incremental encoder, which recomputes only the patches of a frame that changed."""
 
 from dataclasses import replace
 
@@ -56,7 +56,7 @@ def marked(pixels, row, column):
 
 
 @pytest.mark.parametrize("edge", [512, 384, 320])
-def test_with_every_patch_changed_it_is_the_whole_tower(tiny, tiny_checkpoint, edge):
+def test_with_every_patch_changed_it_equals_the_full_vision_encoder(tiny, tiny_checkpoint, edge):
     parts = tiny.family.parts(
         AutoModelForImageTextToText.from_pretrained(tiny_checkpoint, dtype=torch.float32)
     )
@@ -82,12 +82,12 @@ def test_only_what_changed_is_recomputed_and_a_repeated_frame_costs_nothing(coun
     np.testing.assert_array_equal(second, third)
 
 
-def test_a_slow_fade_adds_up_until_it_counts(counting):
+def test_a_slow_fade_accumulates_until_its_patches_are_recomputed(counting):
     list(map(IncrementalEncoder(counting).encode, video([noise() + 0.03 * step for step in range(5)])))
     assert list(map(len, counting.changed)) == [SIDE**2, SIDE**2]
 
 
-def test_a_video_that_lost_its_place_is_replayed_a_frame_at_a_time_to_the_same_result(tiny):
+def test_a_video_whose_state_was_evicted_is_replayed_frame_by_frame_to_the_same_result(tiny):
     frames = video([marked(noise(), step, step) for step in range(4)])
     *_, expected = map(IncrementalEncoder(tiny.vision).encode, frames)
 
@@ -100,7 +100,7 @@ def test_a_video_that_lost_its_place_is_replayed_a_frame_at_a_time_to_the_same_r
     np.testing.assert_array_equal(encoder.encode(frames[3]), expected)
 
 
-def test_a_watch_that_is_broken_off_by_a_restart_gives_the_same_answer(tiny, chat_with, tmp_path):
+def test_encoding_that_a_restart_interrupts_gives_the_same_logits(tiny, chat_with, tmp_path):
     frames = [Image.open(CAT).convert("RGB").resize((256, 192)) for _ in range(4)]
     for step, frame in enumerate(frames):
         frame.paste("red", (40 * step, 20, 40 * step + 30, 50))

@@ -9,11 +9,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from pipeline.engine.prefix_cache import BlockPool
 
 SIZE = 3
-BLOCKS = [(0, 0, 0), (0, 0, 1), (0, ("a", 0), 0)]  # few, so that equal ones follow different beginnings
+BLOCKS = [(0, 0, 0), (0, 0, 1), (0, ("a", 0), 0)]  # few, so equal blocks follow different prefixes
 
 
 class Memory:
-    """Stands in for the tensors: each slot holds the whole prefix that it was computed from."""
+    """A fake KV cache, in which each slot holds the whole prefix that it was computed from."""
 
     def __init__(self, num_blocks):
         self.slots = [[None] * SIZE for _ in range(num_blocks)]
@@ -94,7 +94,7 @@ def test_a_follow_up_continues_its_idle_block_without_a_copy():
     assert memory.copies == 0
 
 
-def test_equal_blocks_after_different_beginnings_are_not_confused():
+def test_equal_blocks_after_different_prefixes_are_not_confused():
     memory = Memory(8)
     memory.fill([1, 1, 1, 7, 7, 7, 8])
     memory.fill([2, 2, 2, 7, 7, 7])
@@ -122,7 +122,7 @@ def test_a_failed_copy_leaks_nothing():
 
 
 def test_the_scheduler_and_the_pool_import_no_tensor_library():
-    # By path, because importing the `pipeline` package brings in its media readers.
+    # The `pipeline` package is stubbed, because importing the real one brings in its media readers.
     code = """
 import sys, types
 sys.modules["pipeline"] = types.ModuleType("pipeline")

@@ -55,7 +55,7 @@ def test_logits_that_are_not_numbers_are_an_error():
         draw(1, np.array([0, np.nan], np.float32))
 
 
-def test_presence_counts_once_and_frequency_each_time():
+def test_the_presence_penalty_applies_once_and_the_frequency_penalty_per_occurrence():
     logits = np.array([2.5, 1.0])
     for fields, tokens in [({"presence_penalty": 1}, [0, 0, 0]), ({"frequency_penalty": 1}, [0, 0, 1])]:
         sample = Sampler(AnswerSettings(**fields))

@@ -1,4 +1,4 @@
-"""The real detector and the real Whisper, on generated sound."""
+"""Tests transcription with the real VAD model and the real Whisper, mostly on generated audio."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def transcribed(path, **settings):
     return task
 
 
-def test_speech_is_timed_even_across_a_windows_end_and_is_heard_once(tmp_path, monkeypatch):
+def test_speech_is_timed_across_a_window_boundary_and_is_transcribed_once(tmp_path, monkeypatch):
     threads = torch.get_num_threads()
     path = video(tmp_path / "talk.mp4", 70, (2, speak(FIRST)), (28.8, speak(SECOND)))
     passages = transcribed(path).result
@@ -49,7 +49,7 @@ def test_speech_is_timed_even_across_a_windows_end_and_is_heard_once(tmp_path, m
     assert transcribed(path).result == passages
 
 
-def test_another_language_is_kept(tmp_path):
+def test_another_language_is_not_translated(tmp_path):
     path = video(tmp_path / "es.mp4", 6, (1, speak("La reunión empieza el martes por la mañana.", "es")))
     assert "La reunión empieza" in " ".join(passage.text for passage in transcribed(path).result)
 
@@ -87,7 +87,7 @@ def test_an_interrupted_transcript_resumes_where_it_was(tmp_path, monkeypatch):
         ("No, no, no. 1000000!", False),
     ],
 )
-def test_loops_are_recognised(text, expected):
+def test_repetition_loops_are_recognised(text, expected):
     assert whisper.is_looping(text) == expected
 
 

@@ -1,4 +1,4 @@
-"""Chat templates: presets, files as people save them, and what ends an answer."""
+"""Tests chat templates: the presets, template files as people save them, and stop strings."""
 
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from tests.support.scripted import ScriptedDecoder
 
 FRAME = clip(48, 80, 0.5)
 CHAT = [asking(FRAME, text="Q1"), Message("assistant", "A1"), asking(text="Q2")]
-# As a language model's is: it takes strings, and neither a system role nor two questions in a row.
+# Like a text-only model's template, this takes string content and refuses a system role or repeated roles.
 STRICT = """{{ bos_token }}{% for m in messages %}
 {% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('Roles must alternate') }}{% endif %}
 {{ '### ' + m.role + ': ' + m.content | trim }}
@@ -103,7 +103,9 @@ def test_a_model_that_goes_on_to_write_the_next_question_is_stopped(family_with,
 
 
 @pytest.mark.parametrize("backend", ["torch", "plain"])
-def test_a_checkpoint_without_one_says_what_is_used_unless_one_is_chosen(load, tiny, chat_with, backend):
+def test_a_checkpoint_without_a_template_gets_a_notice_unless_a_template_is_chosen(
+    load, tiny, chat_with, backend
+):
     def notices(**fields):
         chat = chat_with(load(tiny("blip2"), backend=backend, **fields))
         done = answer(chat, "Hi", [CAT], chat.new_id(), max_tokens=1)

@@ -1,4 +1,4 @@
-"""Every family on both back ends, beside transformers' own processor and forward pass."""
+"""Compares every family, on OpenVINO and PyTorch, with transformers' own processor and forward pass."""
 
 import pytest
 
@@ -38,7 +38,7 @@ def test_a_photo(asked, reference, size):
 
 
 @pytest.mark.parametrize("video", [PORTRAIT, LANDSCAPE], ids=["portrait", "landscape"])
-def test_a_video_but_not_with_its_frames_swapped(asked, reference, video):
+def test_a_video_matches_unless_its_frames_are_reversed(asked, reference, video):
     assert difference(asked, reference, [asking(video)])[0] < TOLERANCE
     assert difference(asked, reference, [asking(video)], read_backwards)[0] > 10 * TOLERANCE
 
@@ -53,7 +53,7 @@ def test_a_second_turn_that_is_longer_than_a_window_and_a_chunk(asked, reference
 
 
 def test_a_photo_and_a_video_in_one_prompt(asked, reference, name):
-    # These processors cannot split a photo and leave frames whole in one call, so they get two videos.
+    # These processors cannot tile a photo and leave frames untiled in one call, so they get two videos.
     other = PORTRAIT if name.startswith(("idefics", "smolvlm")) else photo(asked.model)
     if name == "smolvlm":
         other = clip(96, 40, 0.2, 0.4, 0.6)

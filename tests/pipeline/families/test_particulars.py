@@ -1,4 +1,4 @@
-"""What only some families have."""
+"""Tests behaviour that is specific to some families."""
 
 import json
 import shutil
@@ -79,10 +79,12 @@ def test_a_large_model_is_converted_from_16_bits_to_the_same_logits(ask, tiny, t
         weights = load_file(tiny(name) / "model.safetensors")
         folder = copy_with(tiny(name), tmp_path / name, **{key: w.bfloat16() for key, w in weights.items()})
         assert difference(ask(folder), Reference(folder), [asking(VIDEO)])[0] < TOLERANCE
-    assert torch.bmm(torch.ones(1, 1, 3), torch.ones(1, 3, 1)).item() == 3  # the index's SigLIP needs it
+    assert torch.bmm(torch.ones(1, 1, 3), torch.ones(1, 3, 1)).item() == 3  # SigLIP needs torch.bmm intact
 
 
-def test_a_tower_that_fails_to_convert_runs_on_torch_without_its_checkpoint(ask, tiny, tmp_path, monkeypatch):
+def test_a_vision_encoder_that_fails_to_convert_runs_on_torch_without_its_checkpoint(
+    ask, tiny, tmp_path, monkeypatch
+):
     monkeypatch.setattr(convert._Calling, "forward", lambda self, pixels: torch.special.airy_ai(pixels))
     asked = ask(shutil.copytree(tiny("video-llava"), tmp_path / "model"))
     shutil.rmtree(tmp_path / "model")
@@ -100,7 +102,7 @@ def test_int8_stays_close(ask, tiny, name, backend):
     assert 0.98 < np.corrcoef(logits.ravel(), expected.ravel())[0, 1] < 0.9999999
 
 
-def test_onevisions_tiles_are_encoded_a_step_at_a_time_and_fast_has_only_the_overview(ask, tiny):
+def test_onevisions_tiles_are_encoded_one_per_step_and_fast_uses_a_single_tile(ask, tiny):
     asked, calls = ask(tiny("onevision")), []
     encode = asked.model.vision.encode
     asked.model.vision.encode = lambda units: calls.append(len(units)) or encode(units)
@@ -111,7 +113,7 @@ def test_onevisions_tiles_are_encoded_a_step_at_a_time_and_fast_has_only_the_ove
     assert len(calls) == 7 + 1
 
 
-def test_qwens_pictures_are_bounded_except_at_exact_and_a_sliver_is_refused(tiny, tmp_path):
+def test_qwens_pictures_are_bounded_except_at_exact_and_an_extreme_aspect_ratio_is_refused(tiny, tmp_path):
     folder = shutil.copytree(tiny("qwen3-vl"), tmp_path / "model")
     config = json.loads((path := folder / "processor_config.json").read_text())
     for kind in ("image", "video"):
@@ -147,7 +149,7 @@ def test_a_chat_goes_on_from_one_family_to_another(load, tiny, tiny_checkpoint, 
         ({"model_type": "internvl"}, "plain"),
     ],
 )
-def test_the_config_decides_the_route_and_the_name_does_not(tmp_path, config, backend):
+def test_the_config_decides_the_back_end_and_the_name_does_not(tmp_path, config, backend):
     (folder := tmp_path / "SmolVLM2").mkdir()
     (folder / "config.json").write_text(json.dumps(config))
     assert choose_backend(Settings(), Checkpoint(str(folder), "", is_local=True), False) == backend

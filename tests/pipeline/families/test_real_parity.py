@@ -1,4 +1,4 @@
-"""Real weights, unquantized and exact, from the file to the logits, beside transformers' forward pass."""
+"""Compares real, unquantized weights at `exact` detail with transformers, from the file to the logits."""
 
 from dataclasses import replace
 from zlib import crc32
@@ -17,7 +17,7 @@ from tests.support.files import CAT, SCENES
 from tests.support.internals import services_of
 from tests.support.reference import Spy, reference_inputs, token_ids
 
-TOLERANCE = 1e-3  # on any logit; they span about 40
+TOLERANCE = 1e-3  # per logit; the logits span about 40
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def reference():
     results = {}
 
     def forward(tokens, pixels, keep):
-        """Each back end asks for the same, and a tile costs seconds."""
+        """Return the reference logits. They are cached for both back ends, since a tile takes seconds."""
         key = (*tokens, crc32(pixels.numpy().tobytes()))
         if key not in results:
             with torch.no_grad():
@@ -47,7 +47,7 @@ def reference():
 
 @pytest.fixture(scope="module")
 def strip(tmp_path_factory):
-    """So wide that it is one row of tiles: each costs seconds."""
+    """Return a photo so wide that it has a single row of tiles, since each tile takes seconds to encode."""
     path = tmp_path_factory.mktemp("strip") / "strip.png"
     Image.open(CAT).crop((0, 70, 451, 170)).save(path)
     return path
@@ -59,7 +59,7 @@ def chat(chat_with, model, converted):
 
 
 def difference(chat, model, reference, done, reverse_frames=False):
-    """The largest error in the logits of the last answer's tokens, having checked its prompt."""
+    """Check the last turn's prompt, and return the largest error in the logits of its answer."""
     processor, forward = reference
     history = chat.history()
 

@@ -1,4 +1,4 @@
-"""The prompt's layout, which needs the real processor but no weights."""
+"""Tests SmolVLM's prompt layout, which needs the real processor but no weights."""
 
 from dataclasses import replace
 
@@ -67,7 +67,7 @@ def test_each_video_has_its_own_timestamps_in_any_turn(family, processor):
 @given(st.text("ab 1\n:.'é猫{}%\0", min_size=1, max_size=12), st.booleans())
 def test_any_text_is_tokenized_as_the_processor_would(family, processor, text, with_video):
     messages = [
-        Message("user", text, (clip(1.0, 0.5),) * with_video),
+        Message("user", text, (clip(1.0, 0.5),) if with_video else ()),
         Message("assistant", text),
         Message("user", text),
     ]
@@ -83,7 +83,7 @@ def test_typed_special_tokens_stay_text(family, processor, role):
     assert text in processor.tokenizer.decode(tokens)
 
 
-def test_an_answer_keeps_its_own_tokens_unless_they_spell_something_else(family):
+def test_an_answer_keeps_its_own_tokens_unless_they_decode_to_other_text(family):
     def layout(*messages):
         return token_ids(family.layout([Message("user", "Hi"), *messages], read), None)
 
@@ -114,13 +114,13 @@ def test_a_balanced_photo_has_pixels_for_each_of_its_spans(family, size, units):
 @pytest.mark.parametrize(
     ("size", "letters", "tiles"),
     [
-        ((1920, 1080), 7, (3, 4)),  # a screenshot: all that `exact` has
+        ((1920, 1080), 7, (3, 4)),  # a screenshot gets as many tiles as at `exact`
         ((3024, 4032), 14, (4, 3)),  # a photo of a page
         ((3024, 4032), 150, (2, 2)),  # a poster needs no more than a landscape
-        ((500, 250), 8, (1, 2)),  # print so small that it is enlarged
+        ((500, 250), 8, (1, 2)),  # the text is so small that the image is upscaled
     ],
 )
-def test_print_gets_the_tiles_that_make_it_legible(family, size, letters, tiles):
+def test_text_in_an_image_gets_enough_tiles_to_be_legible(family, size, letters, tiles):
     assert photo(family, *size, letters).tiles == tiles
 
 

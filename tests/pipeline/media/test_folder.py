@@ -26,7 +26,7 @@ def shades(path, fps=1):
         ["take2_кадр_998.png", "take2_кадр_999.png", "take2_кадр_1000.png"],
     ],
 )
-def test_frames_go_by_their_numbers_in_the_folder_and_in_the_store(tmp_path, names):
+def test_frames_are_ordered_by_number_in_the_folder_and_in_the_store(tmp_path, names):
     folder = make(tmp_path / "frames", *names)
     for clutter in (".DS_Store", "._1.jpg", "labels.txt", "Thumbs.db"):
         (folder / clutter).write_text("not a picture")

@@ -26,12 +26,12 @@ def test_a_photo_taken_sideways_is_upright(tmp_path, suffix):
     assert np.abs(np.asarray(image, int) - stored.rotate(-90, expand=True)).mean() < 4
 
 
-def test_transparency_lies_on_white(tmp_path):
+def test_transparency_is_composited_on_white(tmp_path):
     Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save(path := tmp_path / "clear.png")
     assert read(path)[1].getpixel((0, 0)) == (255, 255, 255)
 
 
-def test_deep_greys_are_stretched_not_clipped(tmp_path):
+def test_16_bit_greys_are_stretched_not_clipped(tmp_path):
     Image.fromarray(np.array([[300, 400, 700]], np.uint16)).save(path := tmp_path / "deep.png")
     assert np.asarray(read(path)[1])[0, :, 0].tolist() == [0, 64, 255]
 
@@ -46,7 +46,7 @@ def test_an_animation_is_a_video(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(("form", "options"), [("jpg", {}), ("jpg", {"progressive": True}), ("png", {})])
-def test_what_survives_of_a_photo_is_used(tmp_path, form, options):
+def test_a_truncated_photo_is_used_with_a_notice(tmp_path, form, options):
     (whole := Image.open(CAT)).save(path := tmp_path / f"half.{form}", **options)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     info, image = read(path)
@@ -54,7 +54,7 @@ def test_what_survives_of_a_photo_is_used(tmp_path, form, options):
     assert np.abs(np.asarray(image, int) - whole)[:80].mean() < 6
 
 
-def test_and_of_an_animation(tmp_path):
+def test_a_truncated_animation_is_used_with_a_notice(tmp_path):
     first, *rest = (Image.open(CAT).rotate(90 * turn) for turn in range(4))
     first.save(path := tmp_path / "half.gif", save_all=True, append_images=rest, duration=500)
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
@@ -62,7 +62,7 @@ def test_and_of_an_animation(tmp_path):
     assert (info.duration, image.size, "first 1.0 seconds" in info.notices[0]) == (1, first.size, True)
 
 
-def test_a_photo_of_which_nothing_survives_is_refused(tmp_path):
+def test_a_photo_truncated_before_its_pixels_is_refused(tmp_path):
     (path := tmp_path / "stub.jpg").write_bytes(CAT.read_bytes()[:300])
     with pytest.raises(FrametalkError, match=r"Cannot read stub\.jpg"):
         probe(path, path.name)

@@ -19,11 +19,11 @@ def printed(size, paper="white", ink="black", canvas=(1600, 1000)):
 
 @pytest.mark.parametrize("size", [11, 16, 30, 70])
 @pytest.mark.parametrize(("paper", "ink"), [("white", "black"), ("#1e1e1e", "#bbbbbb")])
-def test_print_of_any_size_is_measured_on_light_and_on_dark(size, paper, ink):
+def test_text_of_any_size_is_measured_on_light_and_on_dark(size, paper, ink):
     assert 0.45 * size < letter_height(printed(size, paper, ink)) * 1600 < 0.8 * size
 
 
-def test_a_tilted_page_in_uneven_light_is_still_print():
+def test_text_is_measured_on_a_tilted_page_in_uneven_light():
     page = np.asarray(
         printed(20, "#c9bfa8", "#555555").rotate(2, Image.Resampling.BICUBIC, fillcolor="#c9bfa8")
     )
@@ -32,7 +32,7 @@ def test_a_tilted_page_in_uneven_light_is_still_print():
     assert 9 < letter_height(Image.open(photo)) * 1600 < 16
 
 
-def test_fur_wood_noise_and_a_single_pixel_are_not_print():
+def test_fur_wood_noise_and_a_single_pixel_are_not_text():
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (300, 300), np.uint8)).resize(
         (900, 900)
     )

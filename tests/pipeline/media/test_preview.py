@@ -30,7 +30,7 @@ def test_a_preview_has_the_same_frames_at_the_same_times(tmp_path, form, codec):
         assert [frame_number(source.read(time).image) for time in (0, 1.5, 3.9)] == [0, 15, 39]
 
 
-def test_it_is_small_upright_and_of_even_size(tmp_path):
+def test_a_preview_is_small_upright_and_of_even_size(tmp_path):
     images = [Image.new("RGB", (1920, 1000))] * 2
     turned = write_video(
         tmp_path / "turned.mp4", images, prepare=lambda stream: stream.set_display_rotation(90)
@@ -40,7 +40,7 @@ def test_it_is_small_upright_and_of_even_size(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["mp4", "webm"])
-def test_the_sound_stays_in_step(tmp_path, form):
+def test_the_audio_stays_in_sync(tmp_path, form):
     time = np.arange(4 * RATE) / RATE
     beep = np.sin(2 * np.pi * 440 * time) * (time > 2) / 2
     path = write(tmp_path / "beep.mkv", [np.zeros((48, 64, 3), np.uint8)] * 20, 5, beep)
@@ -48,7 +48,7 @@ def test_the_sound_stays_in_step(tmp_path, form):
     assert np.argmax(np.abs(sound) > 0.2) / RATE == pytest.approx(2, abs=0.15)
 
 
-def test_an_animation_gets_one_too(tmp_path):
+def test_an_animation_gets_a_preview(tmp_path):
     first, second = (Image.new("RGB", (33, 17), colour) for colour in ("red", "blue"))
     first.save(path := tmp_path / "moving.gif", save_all=True, append_images=[second], duration=[500, 1500])
     with closing(open_media(preview(path).result, "preview")) as source:
@@ -56,5 +56,5 @@ def test_an_animation_gets_one_too(tmp_path):
         assert source.read(0.5).image.getpixel((9, 9))[2] > 200
 
 
-def test_a_cache_that_cannot_hold_it_is_reported(tmp_path):
+def test_a_cache_too_small_for_the_preview_is_reported(tmp_path):
     assert "raise --media-cache-mb" in preview(counting_video(tmp_path / "clip.mp4"), media_cache_mb=0).error

@@ -19,7 +19,7 @@ def cut(path, **mark):
 
 @pytest.fixture
 def photo(tmp_path):
-    """Stored sideways, as phones do."""
+    """Return a photo that is stored sideways with an EXIF orientation, as phones store photos."""
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(PIXELS).rotate(90, expand=True).save(path := tmp_path / "photo.png", exif=exif)

@@ -1,4 +1,4 @@
-"""Which frames a video longer than its overview gets."""
+"""Tests which frames are selected from a video that is too long for its overview to cover evenly."""
 
 import json
 from contextlib import closing
@@ -24,7 +24,7 @@ def chosen(path, count):
 
 
 def room(seed, seconds, events, fps=2):
-    """A still, grainy view. During each event a block stands in it."""
+    """Yield the frames of a static, noisy scene in which a coloured block appears during each event."""
     random = np.random.default_rng(seed)
     view = np.asarray(backdrop(random, SIZE))
     blocks = [(random.integers(70), random.choice([0, 255], 3)) for _ in events]

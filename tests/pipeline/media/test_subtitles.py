@@ -29,7 +29,7 @@ EXPECTED = [Passage(1, 2.5, FIRST), Passage(3, 3.9, SECOND)]
     ],
     ids=["srt", "windows", "utf-16", "untidy", "vtt", "vtt on windows"],
 )
-def test_a_file_as_it_is_really_saved(tmp_path, data):
+def test_srt_and_vtt_files_are_read_in_common_encodings_and_layouts(tmp_path, data):
     (path := tmp_path / "captions.txt").write_bytes(data)
     assert (probe(path, path.name), read_subtitles(path, path.name)) == (SUBTITLES, EXPECTED)
 
@@ -47,7 +47,7 @@ def test_rolling_captions_give_each_line_once(tmp_path):
     assert [passage.text for passage in read_subtitles(path, path.name)] == ["one two", "three four", "five"]
 
 
-def test_a_videos_own_track(tmp_path):
+def test_subtitles_embedded_in_a_video_are_read(tmp_path):
     (srt := tmp_path / "own.srt").write_text(SRT, encoding="utf-8")
     plain = counting_video(tmp_path / "plain.mkv")
     with av.open(plain) as video, av.open(srt) as text, av.open(path := tmp_path / "both.mkv", "w") as output:
@@ -80,6 +80,6 @@ def test_subtitles_find_their_video(messages, expected):
 
 
 @pytest.mark.parametrize("names", [["x.srt"], ["a.mp4", "b.mp4", "x.srt"]])
-def test_or_else_are_refused(names):
+def test_subtitles_without_a_clear_video_are_refused(names):
     with pytest.raises(FrametalkError, match=r"Cannot tell which video x\.srt is for"):
         pair_subtitles([uploads(*names)])

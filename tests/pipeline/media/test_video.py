@@ -55,7 +55,7 @@ def test_asking_for_more_frames_than_there_are_gives_each_once(tmp_path):
     assert [frame_number(frame.image) for frame in frames] == [0, 1, 2]
 
 
-def test_about_a_frame_a_second_up_to_the_cap():
+def test_a_video_gets_about_one_frame_per_second_up_to_the_cap():
     assert [frame_count(seconds, 16) for seconds in (0.2, 9.72, 3600)] == [2, 10, 16]
     assert (frame_count(10, 1), frame_count(3600, None)) == (1, default_frame_cap())
 
@@ -87,25 +87,25 @@ def test_pixels_are_made_square(tmp_path):
 
 
 @pytest.mark.parametrize("into_packet", [0, 3])
-def test_what_survives_of_a_cut_off_download_is_used(tmp_path, into_packet):
+def test_a_truncated_download_is_used_with_a_notice(tmp_path, into_packet):
     path = counting_video(tmp_path / "cut.mp4", movflags="faststart")
     with av.open(path) as container:
         cut = [packet.pos for packet in container.demux()][20] + into_packet
     path.write_bytes(path.read_bytes()[:cut])
     info, frames = sampled(path, 2)
     assert [frame_number(frame.image) for frame in frames] == [5, 15]
-    # Twenty packets, one of them a frame that B-frames look ahead to.
+    # Twenty packets remain, and one of them is a later frame that the B-frames refer to.
     assert info.notices == ("cut.mp4 is cut short; only its first 2.1 seconds could be read.",)
 
 
 @pytest.mark.parametrize(
     ("name", "codec"), [("cut.mkv", "libx264"), ("cut.webm", "libvpx"), ("cut.avi", "mpeg4")]
 )
-def test_a_cut_is_noticed_where_the_index_went_with_it(tmp_path, name, codec):
+def test_truncation_is_noticed_when_the_containers_index_is_lost_too(tmp_path, name, codec):
     path = counting_video(tmp_path / name, codec=codec)
     with av.open(path) as container:
         cut = [packet.pos for packet in container.demux()][25]
-    path.write_bytes(path.read_bytes()[: cut - 8 * name.endswith("avi")])
+    path.write_bytes(path.read_bytes()[: cut - 8 if name.endswith("avi") else cut])
     info, _ = sampled(path, 2)
     assert 2 <= info.duration < 3 and "is cut short" in info.notices[0]
 
@@ -124,7 +124,7 @@ def test_hdr10_is_tone_mapped(tmp_path):
         power = (nits / 10_000) ** 0.1593017578125
         return ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
 
-    # Middle grey, sRGB's red at 100 nits in BT.2020's primaries, and two highlights.
+    # The patches are middle grey, sRGB red at 100 nits in BT.2020 primaries, and two highlights.
     nits = np.array([[36.5] * 3, [62.7, 6.9, 1.6], [400] * 3, [2000] * 3])
     pixels = (code(nits) * 65535).astype(np.uint16)[None].repeat(32, 0).repeat(32, 1)
     with av.open(path := tmp_path / "hdr.mp4", "w") as container:

@@ -1,4 +1,4 @@
-"""Finding, converting and loading checkpoints."""
+"""Tests finding, converting and loading checkpoints."""
 
 import json
 import shutil

@@ -43,12 +43,12 @@ def budget(family):
     return Budget(family, 2048)
 
 
-def test_files_that_fit_get_a_frame_a_second_up_to_the_cap(budget):
+def test_files_that_fit_get_one_frame_per_second_up_to_the_cap(budget):
     media, notices = budget.plan([video("short", 4.2), video("long")], up_to(8), evenly)
     assert ([len(shown.times) for shown in media], notices) == ([4, 8], [])
 
 
-def test_the_longest_videos_give_way_and_the_user_is_told(budget, family):
+def test_the_longest_videos_lose_frames_and_the_user_is_told(budget, family):
     media, notices = budget.plan([video("a"), video("short", 3.0), video("b")], up_to(64), evenly)
     assert [len(shown.times) for shown in media] == [13, 3, 13]
     assert sum(map(family.media_tokens, media)) <= budget.media_limit
@@ -66,7 +66,7 @@ def test_a_chat_that_fits_is_untouched(budget):
     assert budget.fit(messages) == (messages, None)
 
 
-def test_old_text_goes_before_any_media(budget):
+def test_old_text_is_dropped_before_any_media(budget):
     system = Message("system", "Be brief.")
     chat = [
         system,
@@ -83,7 +83,7 @@ def test_old_text_goes_before_any_media(budget):
     assert "no longer sees the text of 4 earlier messages." in notice
 
 
-def test_then_the_oldest_media_go_and_are_named(budget):
+def test_the_oldest_media_are_dropped_after_the_text_and_are_named(budget):
     chat = [
         user(5, clip("a.mp4", 10)),
         assistant(9),
@@ -113,12 +113,13 @@ def test_a_single_message_that_cannot_fit_is_refused(budget):
 def test_every_prompt_fits_and_extends_the_last_unless_a_notice_says_otherwise(budget, family, turns):
     chat, results = [], []
     for index, (asked, frames, answered) in enumerate(turns):
-        chat.append(user(asked, *[clip(str(index), frames)] * (frames > 0)))
+        chat.append(user(asked, *([clip(str(index), frames)] if frames > 0 else [])))
         results.append(budget.fit(chat))
         messages = results[-1][0]
         assert messages[-1].text == chat[-1].text
         assert messages[0].role == "user"
         assert len(family.layout(messages, None)) <= budget.prompt_limit
-        chat += [assistant(answered)] * (answered > 0)
+        if answered > 0:
+            chat.append(assistant(answered))
     for (before, _), (after, notice) in pairwise(results):
         assert (after[: len(before)] == before and len(after) > len(before)) == (notice is None)

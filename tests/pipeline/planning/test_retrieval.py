@@ -1,4 +1,4 @@
-"""What joins a question, from end to end on a scripted chat model."""
+"""Tests end to end, on a scripted model, which evidence is retrieved for a question."""
 
 import threading
 from dataclasses import replace
@@ -73,7 +73,7 @@ def test_short_subtitles_reach_the_model_whole_and_once(chat, tmp_path):
     assert "> 0:01 Hello there." in chat.history().export("chat", "md")
 
 
-def test_of_a_long_transcript_the_relevant_passages_do(chat, tmp_path):
+def test_only_the_relevant_passages_of_a_long_transcript_reach_the_model(chat, tmp_path):
     lines = [(3 * n, f"This is filler number {n}, about nothing at all.") for n in range(300)]
     lines[200] = (600, "The budget for penguins is eleven pounds.")
     files = [write(tmp_path / "talk.mp4", [BLANK] * 900, 1), srt(tmp_path / "talk.srt", lines)]
@@ -91,7 +91,7 @@ def test_of_a_long_transcript_the_relevant_passages_do(chat, tmp_path):
 def test_evidence_is_the_first_to_go_from_a_full_context(chat_with, parrot, tmp_path):
     chat = chat_with(replace(parrot, context=2048), frames=4)
     files = [counting_video(tmp_path / "clip.mp4", seconds=25), srt(tmp_path / "clip.srt", [(1, "Hello.")])]
-    answers = [answer(chat, f"At 0:{3 * n + 6:02}?", files * (n == 0)) for n in range(6)]
+    answers = [answer(chat, f"At 0:{3 * n + 6:02}?", files if n == 0 else []) for n in range(6)]
     (compacted,) = [done for done in answers if done.notices]
     assert "no longer sees what was looked up for" in compacted.notices[0]
     assert "the text" not in compacted.notices[0]
@@ -110,7 +110,7 @@ def test_evidence_never_pushes_out_the_video_that_it_is_from(chat_with, parrot, 
 
 @pytest.fixture
 def slow_speech(monkeypatch, tmp_path):
-    """A video whose transcript comes when the test says so."""
+    """Yield (a video, an event). The video's transcription finishes only when the event is set."""
     release = threading.Event()
 
     def listen(transcripts, task, video, start):
@@ -132,7 +132,7 @@ def test_a_question_before_the_transcript_says_so_and_the_next_one_gets_it(chat,
     assert evidence(chat)[0].passages == (Passage(0, 1, "Hello."),)
 
 
-def test_no_speech_turns_it_off(chat_with, parrot, slow_speech):
+def test_no_speech_turns_transcription_off(chat_with, parrot, slow_speech):
     chat = chat_with(parrot, no_speech=True)
     assert (answer(chat, "Well?", [slow_speech[0]]).notices, evidence(chat)) == ((), ())
 
@@ -158,7 +158,7 @@ def test_the_index_finds_a_moment_and_no_question_waits_for_it(chat_with, parrot
         (chat, "Where is the cat?", 48),
         (chat_with(parrot), "When is coffee shown?", 112),
     ]:
-        *_, done = asker.ask(question, chat_id="chat", wait_for=["index"] * (asker is chat))
+        *_, done = asker.ask(question, chat_id="chat", wait_for=["index"] if asker is chat else [])
         assert ([found.times for found in evidence(chat)], done.notices) == ([(time,)], ())
     answer(chat, "What happens?")
     assert evidence(chat) == ()
@@ -189,7 +189,7 @@ def test_a_timeline_needs_one_video(chat):
         answer(chat, "/timeline", [CAT])
 
 
-def test_a_new_source_needs_only_the_seam(chat):
+def test_a_new_source_needs_only_the_evidence_source_interface(chat):
     class Signs(Track):
         passages, is_empty = (Passage(1, 2, "EXIT"),), False
 

@@ -28,7 +28,7 @@ def read(path, text):
 
 
 @pytest.mark.parametrize(("name", "text"), [("a.toml", TOML), ("a.yml", YAML)])
-def test_an_entry_fills_in_from_the_commands_settings(tmp_path, name, text):
+def test_a_candidate_inherits_the_commands_settings(tmp_path, name, text):
     (tmp_path / "tuned").mkdir()
     tuned, coarse = read(tmp_path / name, text)
     assert (tuned.settings.model, tuned.settings.adapter) == (str(tmp_path / "tuned"), None)
@@ -62,17 +62,17 @@ def using(models, name, stop=None, on_progress=lambda progress: None, **fields):
     return models.using(Settings(model=name, **fields), name, stop or threading.Event(), on_progress)
 
 
-def test_the_least_recently_used_model_makes_room(aviary):
+def test_the_least_recently_used_model_makes_room(scripted_loader):
     models = pool(budget=2 * 10**6)
     models.pin(Settings(model="served"))
     for name, frames in [("a", 8), ("b", 8), ("a", 32), ("served", 4), ("c", 8), ("a", 8)]:
         with using(models, name, frames=frames):
             pass
-    assert aviary.loads == ["a", "b", "served", "c"]
-    assert set(aviary.decoders) == {"a", "served", "c"}
+    assert scripted_loader.loads == ["a", "b", "served", "c"]
+    assert set(scripted_loader.decoders) == {"a", "served", "c"}
 
 
-def test_a_model_in_use_is_waited_for_and_one_over_the_budget_is_refused(aviary):
+def test_a_model_in_use_is_waited_for_and_one_over_the_budget_is_refused(scripted_loader):
     models, stop = pool(budget=10**6), threading.Event()
     with (
         using(models, "a"),
@@ -82,7 +82,7 @@ def test_a_model_in_use_is_waited_for_and_one_over_the_budget_is_refused(aviary)
         pass
     with pytest.raises(FrametalkError, match="b needs about 1 MB"), using(pool(budget=0), "b"):
         pass
-    assert aviary.loads == ["a"]
+    assert scripted_loader.loads == ["a"]
 
 
 def test_the_estimate_is_near_the_size_of_the_converted_weights(real_model, converted):

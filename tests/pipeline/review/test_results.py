@@ -13,15 +13,15 @@ HOSTILE = "=1+1 <script>alert(1)</script>"
 
 
 @pytest.fixture
-def ran(aviary, tmp_path):
-    """One candidate sees 2 pictures, and the other 4."""
+def ran(scripted_loader, tmp_path):
+    """Run a review in which one candidate gets 2 frames and the other 4. Return (services, review)."""
     rows = [("clip.mp4", f"Look {n}", {"answer": "4", "tags": f"half {n % 2}"}) for n in range(12)]
     rows.append(("cat.jpg", f"@say {HOSTILE}", {"-note": "+cell"}))
     return run(write_suite(tmp_path / "suite", rows), candidate("few", frames=2), candidate("many", frames=4))
 
 
 def prefer(judge, sheet_id, words, tags=()):
-    """Vote for the side that says these words, and tag the other."""
+    """Vote for the side whose answer contains `words`, and tag the other side."""
     is_left = words in judge.sheet(sheet_id).sides[0].text
     judge.save(sheet_id, "left" if is_left else "right", [(), tags] if is_left else [tags, ()], "")
 
@@ -96,10 +96,10 @@ def test_text_stays_text_in_a_spreadsheet_and_in_the_report(ran):
     assert ("<script" in html, "&lt;script&gt;" in html) == (False, True)
     assert (
         html.count("src=") == html.count('src="data:image/jpeg') == 3
-    )  # two strips of the clip, and the photo
+    )  # the clip's two filmstrips, and the photo
 
 
-def test_three_candidates_make_three_pairs_and_one_is_judged_alone(aviary, tmp_path):
+def test_three_candidates_make_three_pairs_and_one_is_judged_alone(scripted_loader, tmp_path):
     suite = write_suite(tmp_path / "suite", [("cat.jpg", "Look")])
     _, review = run(suite, *map(candidate, "abc"))
     assert (len(Judge(review, "me").listing().ids), len(ReviewResults(review).matchups())) == (3, 3)

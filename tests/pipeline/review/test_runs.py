@@ -38,7 +38,7 @@ def frametalk(*arguments):
     return caught.value.code or 0
 
 
-def test_each_answer_is_recorded_and_each_frame_encoded_once(aviary, suite):
+def test_each_answer_is_recorded_and_each_frame_encoded_once(scripted_loader, suite):
     run(suite, candidate("a", frames=4), candidate("b", frames=2, temperature=0.5))
     rows = results()
     assert [(row["file"], row["model"], row.get("correct", "ungraded")) for row in rows] == [
@@ -68,15 +68,15 @@ def test_each_answer_is_recorded_and_each_frame_encoded_once(aviary, suite):
     assert first["prompt"].count("visual tokens]") == len(first["frames"]) == 4
     assert first["prompt"].endswith("B. Green\nAnswer with the letter.<end_of_utterance>\nAssistant:")
     assert first["ttft_s"] > 0
-    assert (aviary.towers["a"].calls, aviary.towers["b"].calls) == (4 + 1, 2 + 1)
+    assert (scripted_loader.towers["a"].calls, scripted_loader.towers["b"].calls) == (4 + 1, 2 + 1)
 
 
-def test_questions_are_answered_in_batches(aviary, tmp_path, monkeypatch):
+def test_questions_are_answered_in_batches(scripted_loader, tmp_path, monkeypatch):
     models = []
     monkeypatch.setattr(
-        "pipeline.models.loading.load_model", lambda *a: models.append(aviary.load(*a)) or models[0]
+        "pipeline.models.loading.load_model", lambda *a: models.append(scripted_loader.load(*a)) or models[0]
     )
-    aviary.seconds_a_step = 0.04
+    scripted_loader.seconds_a_step = 0.04
     run(
         write_suite(tmp_path / "suite", [("cat.jpg", f"ramble {n}") for n in range(6)]),
         candidate("a", max_tokens=60),
@@ -85,11 +85,11 @@ def test_questions_are_answered_in_batches(aviary, tmp_path, monkeypatch):
     assert max(map(len, models[0].decoder.steps)) == 3
 
 
-def test_a_second_run_does_only_what_has_changed(aviary, suite):
+def test_a_second_run_does_only_what_has_changed(scripted_loader, suite):
     run(suite, candidate("a"))
     before = results()
     run(suite, candidate("a"))
-    assert (aviary.loads, results()) == (["a"], before)
+    assert (scripted_loader.loads, results()) == (["a"], before)
 
     counting_video(suite.parent / "clip.mp4", seconds=2)
     run(write_suite(suite.parent, [("cat.jpg", "Look", {"answer": "1"}), ROWS[2]]), candidate("a"))
@@ -98,7 +98,7 @@ def test_a_second_run_does_only_what_has_changed(aviary, suite):
     assert video["answer"] != before[2]["answer"]
 
 
-def test_answers_are_never_mixed_under_one_name(aviary, suite, tmp_path):
+def test_answers_are_never_mixed_under_one_name(scripted_loader, suite, tmp_path):
     (checkpoint := tmp_path / "checkpoint").mkdir()
     run(suite, candidate("a", model=str(checkpoint)), candidate("b"))
     with pytest.raises(FrametalkError, match="from b, and its frames was None then, not 2"):
@@ -106,12 +106,12 @@ def test_answers_are_never_mixed_under_one_name(aviary, suite, tmp_path):
     (checkpoint / "model.safetensors").touch()
     with pytest.raises(FrametalkError, match="its files have changed"):
         run(suite, candidate("a", model=str(checkpoint)))
-    aviary.revision = "1"
+    scripted_loader.revision = "1"
     with pytest.raises(FrametalkError, match="its revision was 0 then, not 1"):
         run(write_suite(suite.parent, [*ROWS, ("cat.jpg", "More")]), candidate("b"))
 
 
-def test_a_failed_answer_or_model_costs_only_itself_and_is_tried_again(aviary, tmp_path):
+def test_a_failed_answer_or_model_does_not_affect_the_others_and_is_retried(scripted_loader, tmp_path):
     suite = write_suite(tmp_path / "suite", [("cat.jpg", "crash"), ("cat.jpg", "say fine")])
     for attempt in (1, 2):
         with pytest.raises(FrametalkError, match="Cannot find the model absent"):
@@ -120,10 +120,10 @@ def test_a_failed_answer_or_model_costs_only_itself_and_is_tried_again(aviary, t
             (None, True),
             ("fine", False),
         ]
-        assert len(aviary.loads) == attempt
+        assert len(scripted_loader.loads) == attempt
 
 
-def test_the_looking_check_flags_answers_that_ignore_the_video(aviary, suite, monkeypatch):
+def test_the_looking_check_flags_answers_that_ignore_the_video(scripted_loader, suite, monkeypatch):
     seen, read = [], PictureReader.__call__
 
     def spy(*arguments):
@@ -141,15 +141,15 @@ def test_the_looking_check_flags_answers_that_ignore_the_video(aviary, suite, mo
     assert (backwards.prompt, backwards.frames) == (plain.prompt, plain.frames[::-1])
 
 
-def test_a_bad_suite_is_refused_before_any_model_loads(aviary, tmp_path, capsys):
+def test_a_bad_suite_is_refused_before_any_model_loads(scripted_loader, tmp_path, capsys):
     suite = write_suite(tmp_path / "suite", [("gone.mp4", "Look"), ("cat.jpg", "")])
     assert frametalk("review", "run", suite, "--model", "a", "--out", tmp_path / "out") == 2
     problems = "row 1: gone.mp4 is missing; row 2: it has no question"
     assert capsys.readouterr().err == f"Cannot run suite.jsonl: 2 problems: {problems}.\n"
-    assert (aviary.loads, (tmp_path / "out").exists()) == ([], False)
+    assert (scripted_loader.loads, (tmp_path / "out").exists()) == ([], False)
 
 
-def test_a_folder_that_is_busy_or_somebody_elses_is_left_alone(aviary, suite):
+def test_a_folder_that_is_busy_or_somebody_elses_is_left_alone(scripted_loader, suite):
     (home := Settings().home).mkdir()
     (home / "results.jsonl").write_text("theirs")
     with pytest.raises(FrametalkError, match="not from a review"):
@@ -160,7 +160,7 @@ def test_a_folder_that_is_busy_or_somebody_elses_is_left_alone(aviary, suite):
 
 
 @pytest.mark.slow
-def test_a_killed_run_resumes(aviary, tiny_checkpoint, tmp_path, capsys):
+def test_a_killed_run_resumes(scripted_loader, tiny_checkpoint, tmp_path, capsys):
     suite = write_suite(tmp_path / "suite", [("clip.mp4", f"say number {n}") for n in range(40)])
     out = tmp_path / "out"
     command = ["review", "run", suite, "--model", "a", "--model", "b", "--batch", "2", "--out", out]
@@ -174,7 +174,7 @@ def test_a_killed_run_resumes(aviary, tiny_checkpoint, tmp_path, capsys):
     early = (out / "results.jsonl").read_text().splitlines()[:3]
 
     assert frametalk(*command) == 0
-    assert set(early) < set((out / "results.jsonl").read_text().splitlines())  # timings and all
+    assert set(early) < set((out / "results.jsonl").read_text().splitlines())  # even timings match
     answers = [(row["answer"], row["model"]) for row in lines_of(out / "results.jsonl")]
     assert answers == [(f"number {n}", model) for n in range(40) for model in "ab"]
     assert "b: 40 answers" in capsys.readouterr().out

@@ -57,7 +57,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
     assert read(text) == CASES
 
 
-def test_so_do_json_lines_and_a_workbook():
+def test_json_lines_and_a_workbook_read_the_same_as_csv():
     first = {"File": "clips\\a.mp4", "question": "Red, or green?", "options": ["Red", "Green"], "answer": "B"}
     rows = [
         first | {"tags": ["colour"], "Source": "web"},
@@ -151,7 +151,7 @@ def test_a_folder_takes_its_questions_from_the_command_or_from_its_one_file(tmp_
         asked()
 
 
-def test_a_name_from_another_system_finds_its_file(tmp_path):
+def test_a_file_is_found_despite_case_backslashes_and_unicode_normalization(tmp_path):
     (tmp_path / "Clips").mkdir()
     (file := tmp_path / "Clips" / unicodedata.normalize("NFD", "Café.MP4")).touch()
     assert suites.find_file(tmp_path, ".\\clips\\café.mp4").samefile(file)

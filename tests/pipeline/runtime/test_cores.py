@@ -18,7 +18,7 @@ print([torch.get_num_threads(), *(graph.get_property("INFERENCE_NUM_THREADS") fo
 
 def test_every_library_keeps_to_the_cores_that_are_allowed(load, tiny_checkpoint, converted):
     load(tiny_checkpoint, quantize="none")
-    # joblib counts this as it does a container's quota, which a test cannot set.
+    # joblib treats this variable like a container's CPU quota, which a test cannot set.
     limited = {**os.environ, "LOKY_MAX_CPU_COUNT": "1"}
     output = subprocess.check_output([sys.executable, "-c", CODE, tiny_checkpoint, converted], env=limited)
     assert json.loads(output) == [1, 1, 1]

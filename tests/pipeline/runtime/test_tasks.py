@@ -12,7 +12,7 @@ from tests.support.events import wait_until
 
 @pytest.fixture
 def start(tmp_path):
-    """Tasks that note each piece of their work, and go on until they are stopped."""
+    """Yield a function that starts an endless task, which logs its key before and after each work item."""
     tasks = TaskQueue()
 
     def start(key, pieces):
@@ -39,7 +39,7 @@ def test_tasks_take_turns_and_none_is_started_twice(start, monkeypatch):
     assert pieces[:-2:2][: len(pieces[1:-2:2])] == pieces[1:-2:2] != []  # no piece began inside another
 
 
-def test_tasks_stand_still_during_an_answer(start, chat_with, parrot):
+def test_tasks_pause_during_an_answer(start, chat_with, parrot):
     parrot.decoder.seconds_a_step = 0.01
     chat, pieces = chat_with(parrot), []
     start("a", pieces)
@@ -51,7 +51,7 @@ def test_tasks_stand_still_during_an_answer(start, chat_with, parrot):
     wait_until(lambda: len(pieces) > counts[-1] + 10)
 
 
-def test_whisper_is_not_built_while_the_chats_model_is(parrot, tmp_path, monkeypatch):
+def test_whisper_waits_to_load_until_the_chat_model_has_loaded(parrot, tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text('{"model_type": "whisper"}')
     (tmp_path / "model.safetensors").touch()
     order = []

@@ -58,7 +58,7 @@ def test_converted_weights_are_built_once_and_again_when_damaged(tmp_path, damag
     assert (use(cache, "a", builds) / "weights.bin").read_bytes() == b"w" * 100
 
 
-def test_old_weights_go_but_never_those_in_use(tmp_path):
+def test_old_weights_are_evicted_but_never_those_in_use(tmp_path):
     cache = WeightsCache(tmp_path, 250)
     for age, key in enumerate("ab"):
         os.utime(use(cache, key, []) / "manifest.json", (age, age))
@@ -79,7 +79,7 @@ def test_a_full_disk_during_a_build_is_one_sentence_and_leaves_nothing(tmp_path)
 
 
 def start_builder(root):
-    """Prints what it is doing. Its build goes on until it is sent a line."""
+    """Start a process that builds a cache entry and prints its state. The build ends on a line of input."""
     code = """
         import pathlib, sys
         from pipeline.store.weights_cache import WeightsCache

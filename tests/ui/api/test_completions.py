@@ -47,7 +47,7 @@ def test_an_answer_whole_and_streamed(client):
     assert text_of(ask(client, user("say one two three"), stop=" three")) == "one two"
 
 
-def test_a_video_is_the_same_in_every_form_and_is_watched_once(client, url, parrot):
+def test_a_video_is_the_same_in_every_form_and_is_encoded_once(client, url, parrot):
     with SCENES.open("rb") as video:
         file = client.files.create(file=video, purpose="user_data")
     forms = [
@@ -65,7 +65,7 @@ def test_a_video_is_the_same_in_every_form_and_is_watched_once(client, url, parr
     assert 0 < metric(url, "cache_hit_tokens_total") < metric(url, "prompt_tokens_total")
 
 
-def test_a_history_that_is_sent_again_is_not_read_again(client):
+def test_a_history_that_is_sent_again_hits_the_prefix_cache(client):
     messages = [user("Look at 0:03", part(encoded(SCENES)))]
     for question in ("say   odd    spacing", "Look"):
         before = ask(client, *messages, extra_body={"retrieval": True})
@@ -75,7 +75,7 @@ def test_a_history_that_is_sent_again_is_not_read_again(client):
     assert text_of(after).startswith("I see 9 pictures")
 
 
-def test_frames_and_speech_are_looked_up_only_on_request(client):
+def test_frames_and_speech_are_retrieved_only_on_request(client):
     subtitles = client.files.create(file=("clip.srt", SRT), purpose="user_data")
     message = user("Look at 0:03", part(encoded(SCENES)), part(subtitles.id))
     plain, speech, retrieval = (
@@ -130,7 +130,7 @@ def test_bad_input_has_its_status_even_for_a_stream(client, stream):
         list(ask(client, user("crash"), stream=stream))
 
 
-def test_a_model_that_is_loading_asks_for_patience(serve):
+def test_a_model_that_is_loading_gives_503_with_retry_after(serve):
     reply = httpx.post(f"{serve(Chat())}/v1/chat/completions", json={"messages": [user("Look")]})
     assert (reply.status_code, reply.headers["retry-after"]) == (503, "5")
 
@@ -149,7 +149,7 @@ def test_a_disconnect_cancels_the_work(url, stream):
     assert metric(url, "queue_running") == metric(url, "queue_waiting") == 0
 
 
-def test_answers_at_once_do_not_cross(client):
+def test_concurrent_answers_are_not_mixed_up(client):
     with ThreadPoolExecutor(16) as threads:
         answers = threads.map(
             lambda n: text_of(ask(client, user(f"say number {n}", part(encoded(CAT))))), range(16)
@@ -161,7 +161,7 @@ def test_a_file_stays_until_it_is_deleted(client, chat, monkeypatch):
     file = client.files.create(file=("cat.jpg", CAT.read_bytes()), purpose="vision")
     monkeypatch.setattr("pipeline.store.uploads.ABANDONED_AFTER_S", -1)
     with pytest.raises(openai.BadRequestError, match=r"Cannot read notes\.mp4"):
-        client.files.create(file=("notes.mp4", b"words"), purpose="vision")  # which sweeps first
+        client.files.create(file=("notes.mp4", b"words"), purpose="vision")  # this runs the cleanup
     assert list(client.files.list()) == [client.files.retrieve(file.id)] == [file]
     assert (file.filename, file.bytes) == ("cat.jpg", CAT.stat().st_size)
     assert client.files.delete(file.id).deleted
@@ -212,7 +212,7 @@ def test_predict_answers_a_batch_in_order_from_under_its_root(serve, chat, url, 
 
     assert "--media-root" in predict(url, ("Look", str(root / "clip.mp4"))).json()["error"]["message"]
     rooted = serve(chat, media_root=root)
-    # Long answers, since a short one can end before another has begun.
+    # The answers are long so that they overlap: a short one can end before another has begun.
     inputs = [
         ("ramble", "clip.mp4"),
         ("say two", str(root / "clip.mp4")),

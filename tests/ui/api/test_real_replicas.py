@@ -1,4 +1,4 @@
-"""The real model on a real local Ray, asked through the openai client and through the remote back end."""
+"""Tests the real model on a local Ray cluster, through the openai client and the remote back end."""
 
 import secrets
 
@@ -11,8 +11,8 @@ from tests.support.api import ask, client_of, encoded, part, running_app, text_o
 from tests.support.files import CAT, COFFEE, SCENES
 
 
-def test_chats_stick_to_their_replicas_and_outlive_one(real_options, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # or Ray writes one into the home folder
+def test_chats_stick_to_their_replicas_and_survive_a_killed_replica(real_options, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())  # otherwise Ray writes one in $HOME
     with running_app(*real_options, "--ray", "local", "--replicas", "2") as (app, url):
         client = client_of(url)
         chats = [[user("What is this? One word.", part(encoded(photo)))] for photo in (CAT, COFFEE)]
@@ -45,7 +45,7 @@ def test_chats_stick_to_their_replicas_and_outlive_one(real_options, monkeypatch
         stream = ask(client, *chats[0], stream=True, max_tokens=2000, frequency_penalty=-2)
         processes = psutil.Process(app.pid).children(recursive=True)
         app.terminate()
-        with pytest.raises(openai.APIError):  # never an answer that looks finished
+        with pytest.raises(openai.APIError):  # a cut-off stream must not look finished
             list(stream)
         assert app.wait(60) == 0
         assert psutil.wait_procs(processes, timeout=30)[1] == []

@@ -79,7 +79,7 @@ def test_look_writes_the_frames_that_ask_shows(frametalk, tmp_path):
     ]
 
 
-def test_look_at_a_photo_in_words(frametalk, tmp_path):
+def test_look_describes_a_photo_in_plain_text(frametalk, tmp_path):
     assert "cat.jpg: image, 451x300\n" in frametalk("look", CAT, "--out", tmp_path).out
 
 

@@ -1,4 +1,4 @@
-"""`frametalk desktop`: its door, the browser that stands in for a window, and a real window under Xvfb."""
+"""Tests `frametalk desktop`: its one-time key, the fallback to a browser, and a real window under Xvfb."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def desktop(*arguments, **options):
     return running(sys.executable, "-c", start, "desktop", *arguments, cwd=APP.parent, **options)
 
 
-def test_only_the_first_holder_of_the_key_comes_in(chat):
+def test_only_the_first_client_with_the_key_gets_access(chat):
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     photo = f"/page/uploads/{chat.history().attach(CAT).id}"
@@ -63,7 +63,7 @@ def test_without_a_toolkit_it_says_what_to_install_and_opens_the_browser(
 
 @pytest.fixture
 def screen(monkeypatch):
-    """With a window manager, which gives the focus and closes a window."""
+    """Yield an Xvfb display with a window manager, which is needed to focus and close a window."""
     if not (all(map(shutil.which, ["Xvfb", "xdotool", "openbox"])) and find_spec("webview")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Xvfb, xdotool, openbox and pywebview")
     if os.geteuid() == 0:
@@ -81,7 +81,7 @@ def xdotool(*arguments):
 
 
 def shows_a_picture(display):
-    """The page itself is grey and indigo."""
+    """Return whether the screen has reddish pixels. The page itself is only grey and indigo."""
     red, _, blue = np.asarray(ImageGrab.grab(xdisplay=display), int).transpose(2, 0, 1)
     return (red > blue + 30).mean() > 0.01
 

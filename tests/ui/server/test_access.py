@@ -85,7 +85,7 @@ def test_a_session_outlives_a_restart_but_not_its_password(serve, chat):
     assert statuses == [200, 401]
 
 
-def test_guessing_is_slowed_and_the_login_leads_to_no_other_site(serve, chat):
+def test_password_guessing_is_rate_limited_and_the_login_redirects_to_no_other_site(serve, chat):
     client = httpx.Client(base_url=serve(chat, auth=ACCOUNTS))
     reply = client.post("/login?then=//elsewhere.invalid", data={"name": "first", "password": "one:1"})
     assert reply.next_request.url.host == "127.0.0.1"
@@ -135,7 +135,7 @@ def test_listening_beyond_loopback_without_credentials_warns(capsys, monkeypatch
 
 
 def started_upload(url, key, size, path="/page/uploads?name=a"):
-    """A connection that has announced a body, and sent its first byte."""
+    """Return a connection that has announced a body of `size` bytes and sent only its first byte."""
     connection = socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=20)
     head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\nContent-Length: {size}"
     connection.sendall(f"{head}\r\n\r\nx".encode())
@@ -158,7 +158,7 @@ def test_a_body_or_an_upload_past_its_bound_is_refused_before_it_is_read(serve, 
 def test_one_visitors_slow_uploads_fill_only_their_own_share(serve, chat):
     url = serve(chat, api_key=["slow", "other"], queue=100)
     with ExitStack() as connections:
-        for _ in range(50):  # more than the usual pool of threads
+        for _ in range(50):  # more than the default thread pool holds
             connections.enter_context(started_upload(url, "slow", 1000))
         eventually(lambda: len(list(chat.settings.home.glob("uploads/*.partial"))) == 50)
         with pytest.raises(openai.RateLimitError) as caught:

@@ -1,4 +1,4 @@
-"""A public server, as on a Hugging Face Space."""
+"""Tests guests on a public server, such as a Hugging Face Space."""
 
 import os
 import time
@@ -57,7 +57,7 @@ def test_a_space_changes_the_defaults_and_its_owner_can_change_them_back(monkeyp
     assert os.environ["FRAMETALK_HOME"] == str(bucket / "frametalk")
 
 
-def test_a_guest_chats_in_another_sites_frame(serve, chat, browser):
+def test_a_guest_chats_in_another_sites_iframe(serve, chat, browser):
     url = serve(chat, guests=True, embedded=True)
     frame = f'<iframe src="{url}" style="width: 100%; height: 95vh"></iframe>'.encode()
     with (
@@ -77,7 +77,7 @@ def test_a_guest_chats_in_another_sites_frame(serve, chat, browser):
         assert [cookie["partitionKey"] for cookie in context.cookies()] == ["http://localhost"]
 
 
-def test_another_frame_cannot_read_with_a_guests_cookie(serve, chat):
+def test_another_site_cannot_read_with_a_guests_cookie(serve, chat):
     url = serve(chat, guests=True, embedded=True)
     fetched, opened = (
         {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Mode": mode} for mode in ("cors", "navigate")
@@ -86,7 +86,7 @@ def test_another_frame_cannot_read_with_a_guests_cookie(serve, chat):
     assert "a tab of its own" in httpx.post(f"{url}/page/actions", json={}).json()["error"]
 
 
-def test_reviews_and_the_api_are_the_owners(serve, chat, guest, visit):
+def test_reviews_and_the_api_are_closed_to_guests(serve, chat, guest, visit):
     url = serve(chat, guests=True, auth=["owner:secret"], api_key=["key"])
     one, other = guest(url), guest(url)
     file = f"/page/uploads/{upload(one).json()['id']}"

@@ -1,4 +1,4 @@
-"""Files on the page, in Chromium, on a scripted model."""
+"""Tests attaching files on the page, in Chromium, on a scripted model."""
 
 import pytest
 from playwright.sync_api import expect

@@ -1,4 +1,4 @@
-"""Every control in Chromium, most of them in the middle of an answer, on a scripted model."""
+"""Tests every control in Chromium on a scripted model, mostly in the middle of an answer."""
 
 import pytest
 from playwright.sync_api import expect

@@ -1,4 +1,4 @@
-"""`python app.py` with real weights, in Chromium, as a user would."""
+"""Drives `python app.py` with real weights in Chromium, as a user would."""
 
 import re
 

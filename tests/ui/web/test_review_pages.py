@@ -22,12 +22,12 @@ FEW, MANY = "sparrow-few", "magpie-many"
 
 
 @pytest.fixture
-def candidates(aviary):
+def candidates(scripted_loader):
     return candidate(FEW, frames=2), candidate(MANY, frames=4)
 
 
 @pytest.fixture
-def chat(aviary):
+def chat(scripted_loader):
     services = Services(Settings(model="served"), model_budget=10**9)
     (chat := Chat(services.settings, services=services)).load()
     return chat
@@ -49,7 +49,7 @@ def open_page(profile):
 
 
 def overhear(page):
-    """A list that gets all that the server says to this page from now on, but for pictures and videos."""
+    """Return a list that collects the server's later responses to this page, except pictures and videos."""
     heard = []
 
     def relay(route):
@@ -74,7 +74,7 @@ def download(page, name):
 
 @pytest.fixture
 def judged(candidates, tmp_path):
-    """Runs these rows, and gives the address at which `frametalk review judge` serves them."""
+    """Yield a function that runs suite rows and returns the URL of their `frametalk review judge` page."""
     servers = []
 
     def judged(rows):
@@ -151,14 +151,14 @@ def test_a_page_does_not_grow_with_two_thousand_cases(judged, open_page):
 
 
 @pytest.mark.slow
-def test_a_run_from_the_page_outlives_its_tab_and_resumes(url, chat, aviary, open_page, tmp_path):
+def test_a_run_from_the_page_outlives_its_tab_and_resumes(url, chat, scripted_loader, open_page, tmp_path):
     suite = write_suite(tmp_path / "suite", [("gone.mp4", "Look")])
     page = open_page(f"{url}/review/")
     page.locator("#folder").set_input_files(suite.parent)
     page.get_by_role("button", name="Run", exact=True).click()
     expect(page.locator("#problem")).to_contain_text("row 1: gone.mp4 is missing")
 
-    aviary.seconds_a_step = 0.2
+    scripted_loader.seconds_a_step = 0.2
     write_suite(suite.parent, [("broken.mp4", "Look"), *((".\\CLIP.mp4", f"Look {n}") for n in range(9))])
     page.reload()
     page.locator("#folder").set_input_files(suite.parent)
@@ -192,10 +192,10 @@ def test_a_run_from_the_page_outlives_its_tab_and_resumes(url, chat, aviary, ope
     assert list((chat.settings.home / "uploads").iterdir()) == []
 
 
-def test_a_live_comparison_is_blind_until_the_vote(url, aviary, open_page):
-    aviary.seconds_a_step = 0.05
+def test_a_live_comparison_is_blind_until_the_vote(url, scripted_loader, open_page):
+    scripted_loader.seconds_a_step = 0.05
     page = open_page(f"{url}/review/compare")
-    heard = overhear(page)  # after the form, which offers both names
+    heard = overhear(page)  # only after the form has loaded, since it lists both names
     page.get_by_label("A video or a photo").set_input_files(SCENES)
     box, turns = page.get_by_label("Question"), page.locator(".turn")
     box.fill("Look")
@@ -222,7 +222,7 @@ def test_a_live_comparison_is_blind_until_the_vote(url, aviary, open_page):
     assert open_page(url).request.get(page.url.replace("compare", "exports/verdicts.jsonl")).status == 404
 
 
-def test_a_visitor_can_load_only_what_is_listed(url, aviary):
+def test_a_visitor_can_load_only_what_is_listed(url, scripted_loader):
     with httpx.Client(base_url=url) as client:
         client.get("/review/")
         upload = client.post("/page/uploads?name=cat.jpg", content=CAT.read_bytes()).json()["id"]
@@ -234,11 +234,11 @@ def test_a_visitor_can_load_only_what_is_listed(url, aviary):
         table = {"suite.csv": "ZmlsZSxxdWVzdGlvbgovZXRjL3Bhc3N3ZCxXaG8/"}  # it names /etc/passwd
         reply = client.post("/review/runs", json={"title": "Mine", "candidates": [FEW], "tables": table})
         assert "/etc/passwd is missing" in reply.json()["error"]
-    assert aviary.loads == ["served"]
+    assert scripted_loader.loads == ["served"]
 
 
-def test_a_visitor_cannot_queue_runs_without_end(url, aviary):
-    aviary.seconds_a_step = 0.05
+def test_a_visitor_cannot_queue_runs_without_end(url, scripted_loader):
+    scripted_loader.seconds_a_step = 0.05
     with httpx.Client(base_url=url, timeout=60) as client:
         client.get("/review/")
         statuses = []

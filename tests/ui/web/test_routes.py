@@ -50,7 +50,7 @@ def test_nobody_reads_anothers_subtitles_through_a_video_of_their_own(url):
         assert client.get(f"/page/uploads/{video}/transcript?subtitles={subtitles}").status_code == status
 
 
-def test_an_unreadable_upload_is_a_400_with_the_sentence(url):
+def test_an_unreadable_upload_is_a_400_with_the_error_message(url):
     response = visitor(url).post("/page/uploads?name=notes.mp4", content=b"<script>alert(1)</script>")
     assert response.status_code == 400
     assert response.json()["error"].startswith("Cannot read notes.mp4: it is not a video or an image")

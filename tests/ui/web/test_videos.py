@@ -1,4 +1,4 @@
-"""Finding one's way in a video: previews, the transcript, search, times, ranges and regions."""
+"""Tests navigating a video: previews, the transcript, search, times, ranges and regions."""
 
 import numpy as np
 import pytest
@@ -108,7 +108,7 @@ def test_a_marked_region_is_cut_from_the_original_and_takes_the_photos_place(tab
         "fetch(`page/chats/${new URL(location).searchParams.get('chat')}.json`).then(r => r.json())"
     )["turns"]
     (upload,) = (shown["upload"] for shown in turn["media"])
-    margin = 140 * (tool == "Brush")
+    margin = 140 if tool == "Brush" else 0
     expected = [2400 - margin, 300 - margin, 800 + 2 * margin, 900 + 2 * margin]
     assert upload["info"]["origin"]["box"] == pytest.approx(expected, abs=12)
     pixels = np.asarray(Image.open(chat.settings.home / "uploads" / upload["sha256"])).reshape(-1, 3)

@@ -8,7 +8,10 @@ from tests.support.neuron import compile_into
 
 @pytest.fixture(scope="session")
 def compiled(tiny, tmp_path_factory):
-    """Gives the folder of a family's tiny checkpoint, traced for the rehearsal at 128 and 512 tokens."""
+    """Yield a function that compiles a family's tiny checkpoint and returns the compiled folder.
+
+    It is a rehearsal build (--target cpu), with buckets of 128 and 512 tokens.
+    """
     root = tmp_path_factory.mktemp("compiled")
 
     @cache

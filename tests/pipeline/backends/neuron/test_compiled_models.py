@@ -1,4 +1,4 @@
-"""Tiny checkpoints, traced with --target cpu and loaded from their folders."""
+"""Tests tiny checkpoints that are traced with --target cpu and loaded from their compiled folders."""
 
 import shutil
 from dataclasses import replace
@@ -17,7 +17,7 @@ from tests.support.files import CAT, SCENES
 from tests.support.neuron import COMPILED_FAMILIES, compile_into
 from tests.support.parity import TOLERANCE, Asked, Reference, asking, clip, difference, photo, read_backwards
 
-VIDEO = clip(96, 40, 0.0, 1.5, 4.0)  # a batch of frames and a half
+VIDEO = clip(96, 40, 0.0, 1.5, 4.0)  # one and a half batches of frames
 
 
 @pytest.mark.parametrize("name", COMPILED_FAMILIES)
@@ -29,7 +29,8 @@ def test_logits_are_those_of_transformers(load, compiled, tiny, name, tmp_path):
     messages = [asking(VIDEO), Message("assistant", "A clip."), asking(text="and 1, 2, 3. " * 18)]
     error, done = difference(asked, reference, messages)
     assert error < TOLERANCE
-    assert done.frames_encoded == 0 and done.prompt_tokens - done.cached_tokens > 128  # a chunk and a bucket
+    # The new tokens exceed one prefill chunk, and the smaller bucket.
+    assert done.frames_encoded == 0 and done.prompt_tokens - done.cached_tokens > 128
 
 
 def test_blip2_keeps_its_frame_position_embeddings(load, tmp_path):
@@ -39,7 +40,7 @@ def test_blip2_keeps_its_frame_position_embeddings(load, tmp_path):
     compile_into(tmp_path / "out", weights.parent, precision="float32")
     eager = Asked(load(weights.parent, backend="torch", quantize="none"), MediaCache(tmp_path / "a", 10**8))
     expected = eager([asking(VIDEO)])[2]
-    shutil.rmtree(weights.parent)  # the compiled folder is all that it needs
+    shutil.rmtree(weights.parent)  # loading needs only the compiled folder
     model = load(tmp_path / "out")
     assert model.family.max_frames == 4
     got = Asked(model, MediaCache(tmp_path / "b", 10**8))([asking(VIDEO)])[2]
@@ -55,7 +56,7 @@ def test_a_chat_reuses_its_prefix_and_is_called_a_rehearsal(load, compiled, chat
     assert "rehearsal" in first.notices[0]
 
 
-def test_frames_that_another_back_end_reduced_are_shown_whole(load, compiled, tmp_path):
+def test_frames_that_another_back_end_downscaled_are_encoded_at_full_size(load, compiled, tmp_path):
     asked = Asked(load(compiled("smolvlm")), MediaCache(tmp_path, 10**8))
     assert asked.model.family.frame_edge("fast") == 0
     assert asked([asking(replace(VIDEO, edge=16))])[0] == asked([asking(VIDEO)])[0]

@@ -1,4 +1,4 @@
-"""Writing a compiled folder, resuming it, and refusing one that cannot be trusted."""
+"""Tests writing a compiled folder, resuming a compile, and refusing a folder that cannot be trusted."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ def folder(compiled, tmp_path):
     return shutil.copytree(compiled("llava-llama"), tmp_path / "out")
 
 
-def test_an_interrupted_compile_is_not_served_and_goes_on_where_it_was(tiny, load, tmp_path):
+def test_an_interrupted_compile_is_not_served_and_resumes(tiny, load, tmp_path):
     def interrupt(progress):
         if progress.file == "decode-128":
             raise KeyboardInterrupt
@@ -52,7 +52,7 @@ def test_a_graph_that_differs_from_its_reference_is_refused(folder, load, graph,
 
 
 @pytest.mark.parametrize("name", ["host.safetensors", "tokenizer.json", "prefill-512.pt"])
-def test_a_damaged_file_is_named_and_compiling_again_mends_it(folder, load, tiny, name):
+def test_a_damaged_file_is_named_and_compiling_again_fixes_it(folder, load, tiny, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-1])
     with pytest.raises(FrametalkError, match=f"{name} is missing or damaged"):
         load(folder)
@@ -63,7 +63,7 @@ def test_a_damaged_file_is_named_and_compiling_again_mends_it(folder, load, tiny
 @pytest.mark.parametrize(
     ("text", "cause"), [(json.dumps({"format": 99}), "another version"), ("[", "damaged")]
 )
-def test_a_foreign_manifest_asks_for_a_new_compile(folder, load, text, cause):
+def test_a_damaged_or_incompatible_manifest_asks_for_a_new_compile(folder, load, text, cause):
     (folder / MANIFEST).write_text(text)
     with pytest.raises(FrametalkError, match=f"{cause}.*compile again"):
         load(folder)
@@ -80,7 +80,7 @@ def test_a_checkpoint_must_be_compiled_first(load, tiny):
         load(tiny("llava-llama"), backend="neuron")
 
 
-def test_nobody_elses_files_are_overwritten(folder, tiny):
+def test_compiling_refuses_an_unrelated_mismatched_or_locked_folder(folder, tiny):
     model = tiny("llava-llama")
     with pytest.raises(FrametalkError, match="has other files in it"):
         compile_into(model, model)
@@ -99,7 +99,9 @@ def test_other_families_are_refused_by_name(tiny, tmp_path, name, model_type):
 @pytest.mark.parametrize(
     ("fields", "fits"), [({"buckets": 2}, False), ({"buckets": 1, "quantize": "int8"}, True)]
 )
-def test_a_7b_model_is_warned_of_before_any_weight_is_read(tmp_path, monkeypatch, capsys, fields, fits):
+def test_a_7b_model_gets_a_memory_warning_before_any_weight_is_read(
+    tmp_path, monkeypatch, capsys, fields, fits
+):
     transformers.LlavaConfig().save_pretrained(tmp_path / "model")
     monkeypatch.setattr("pipeline.backends.torch.devices.free_bytes", lambda device: 20 * 10**9)
     flags = [f"--{name}={value}" for name, value in fields.items()]

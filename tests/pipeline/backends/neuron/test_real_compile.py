@@ -1,6 +1,6 @@
-"""SmolVLM2-256M, compiled by the command in a process of its own, beside transformers.
+"""Compiles SmolVLM2-256M with `frametalk compile` in a subprocess, and compares it with transformers.
 
-On an Inferentia2 instance, `-k inf2` is the validation that docs/inferentia.md asks for.
+On an Inferentia2 instance, `-k inf2` runs the validation that docs/inferentia.md asks for.
 """
 
 import shutil
@@ -21,7 +21,7 @@ from tests.support.internals import services_of
 from tests.support.parity import Asked, Reference, asking
 
 ROOT = Path(__file__).parents[4]
-TOLERANCES = {"cpu": 1e-3, "inf2": 0.05}  # on any logit; they span about 40
+TOLERANCES = {"cpu": 1e-3, "inf2": 0.05}  # per logit; the logits span about 40
 NEEDS_CHIP = pytest.mark.skipif(not Path("/dev/neuron0").exists(), reason="needs an Inferentia2 chip")
 
 
@@ -39,7 +39,7 @@ def test_a_video_its_follow_up_and_a_second_chat(target, out, load, chat_with, t
     subprocess.run([*command, "--model", REAL_MODEL, "--out", out], check=True, cwd=ROOT)
 
     model = load(out, backend="neuron", device="auto")
-    chat = chat_with(model, frames=3, detail="exact")  # a batch, and a padded one
+    chat = chat_with(model, frames=3, detail="exact")  # one full batch of frames, and one padded batch
     first = answer(chat, "What animal is at the end?", [SCENES], max_tokens=12)
     assert "cat" in first.answer.lower()
 
@@ -52,7 +52,7 @@ def test_a_video_its_follow_up_and_a_second_chat(target, out, load, chat_with, t
     results = [asked([video])]
     _, done, _ = asked(follow_up)
     assert 128 < done.cached_tokens < 320 < done.prompt_tokens - 64  # the buckets are 320 and 1,280
-    results += asked.together(follow_up, other)  # from the blocks that it has just filled
+    results += asked.together(follow_up, other)  # the follow-up hits the prefix cache
     assert max(map(len, asked.spy.steps)) == 2
 
     reference = Reference(REAL_MODEL)

@@ -1,4 +1,4 @@
-"""What can be known of the Neuron SDK without it."""
+"""Tests the calls to the Neuron SDK against a mock, so that the SDK need not be installed."""
 
 import sys
 
@@ -9,11 +9,11 @@ from pipeline import FrametalkError
 from pipeline.backends.neuron.manifest import Manifest
 from tests.support.neuron import COMPILED_FAMILIES, FakeSdk, Operators, compile_into
 
-# From AWS's page of supported operators; `where` is its `_s_where`.
+# These are from AWS's list of supported operators, which calls `where` `_s_where`.
 LISTED = """_softmax _unsafe_view add addmm bmm div embedding expand mm mul neg permute relu select slice t
 tanh transpose unsqueeze view where"""
-# That list lacks even convolutions, and the API's reference says that the tracer takes what torch-xla does.
-# torch-xla 2.9 lowers these with no fallback to the CPU.
+# AWS's list is incomplete (it lacks even convolutions), and the API reference says that the tracer accepts
+# whatever torch-xla does. torch-xla 2.9 lowers the following operators without falling back to the CPU.
 LOWERED = """_to_copy alias cat clone convolution gelu lift_fresh mean native_layer_norm pow repeat
 rsqrt scalar_tensor sigmoid silu split split_with_sizes squeeze stack unbind ones"""
 SUPPORTED = {*LISTED.split(), *LOWERED.split()}
@@ -35,7 +35,7 @@ def test_graphs_hold_only_supported_operators_and_no_integer_input(sdk, tiny, na
 
 
 @pytest.mark.parametrize("reading", [lambda x: bool(x[0]), lambda x: x[x > 0], torch.nonzero, torch.sort])
-def test_that_check_notices_what_depends_on_the_data(reading):
+def test_the_operator_check_catches_data_dependent_operators(reading):
     values = torch.tensor([1.0, 0.0])
     with Operators() as operators:
         reading(values)

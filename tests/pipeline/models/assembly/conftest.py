@@ -6,7 +6,10 @@ from tests.support.parity import Asked
 
 @pytest.fixture
 def ask(load, tmp_path):
-    """Its models share one media cache, so a key that leaves something out gives wrong logits."""
+    """Return a function that loads a model to be asked.
+
+    All its models share one media cache, so an incomplete cache key shows up as wrong logits.
+    """
 
     def ask(folder, backend="torch", **fields):
         fields = {name: str(value) for name, value in fields.items()}

@@ -1,4 +1,4 @@
-"""LoRAs beside PEFT's own forward pass, and deltas beside the model that they were taken from."""
+"""Compares merged LoRAs with PEFT's forward pass, and applied deltas with the model that they came from."""
 
 import json
 import shutil
@@ -15,7 +15,7 @@ from tests.support.parity import TOLERANCE, Reference, asking, difference, photo
 
 
 def save_lora(base, folder, seed=0, **options):
-    """Returns the reference, which runs with the LoRA unmerged."""
+    """Save a random LoRA, and return a reference model that runs it unmerged."""
     reference = Reference(base)
     torch.manual_seed(seed)
     config = LoraConfig(**{"r": 4, "lora_alpha": 2, "target_modules": ["q_proj", "v_proj"], **options})
@@ -59,7 +59,9 @@ def test_a_lora_that_is_overwritten_shares_no_cache_with_the_last(ask, tiny, tmp
 
 
 @pytest.mark.parametrize(("backend", "quantize"), [("plain", "none"), ("torch", "int4")])
-def test_it_is_merged_before_any_back_end_has_it(load, chat_with, tiny, tmp_path, backend, quantize):
+def test_a_lora_is_merged_for_the_plain_and_quantized_back_ends_too(
+    load, chat_with, tiny, tmp_path, backend, quantize
+):
     save_lora(base := tiny("llava-llama"), tmp_path / "lora")
     chats = [
         chat_with(load(base, backend=backend, quantize=quantize, adapter=a))

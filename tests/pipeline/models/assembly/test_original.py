@@ -1,4 +1,4 @@
-"""Checkpoints from the original LLaVA training code."""
+"""Tests loading checkpoints that were saved by the original LLaVA training code."""
 
 import json
 
@@ -35,14 +35,14 @@ def assert_equals(asked, original, prompt=PROMPTS["Llama"]):
         ("Gemma", "siglip", "mlp2x_gelu", "torch", {}),
     ],
 )
-def test_it_computes_what_the_training_code_does(ask, tmp_path, kind, tower, projector, backend, options):
+def test_logits_match_the_training_code(ask, tmp_path, kind, tower, projector, backend, options):
     original, prompt = OriginalLlava(kind, tower, projector, **options), PROMPTS[kind]
     if "mm_use_im_start_end" in options:
         prompt = prompt.replace("<image>", "<im_start><image><im_end>")
     assert_equals(ask(original.save(tmp_path / "model"), backend), original, prompt)
 
 
-def test_a_tower_that_was_trained_is_taken_from_the_checkpoint_even_a_pickled_one(ask, tmp_path):
+def test_a_trained_vision_encoder_is_taken_from_the_checkpoint_even_a_pickled_one(ask, tmp_path):
     original = OriginalLlava()
     original.save(tmp_path / "untrained")
     original.whole_tower.vision_model.embeddings.patch_embedding.weight.neg_()
@@ -52,7 +52,7 @@ def test_a_tower_that_was_trained_is_taken_from_the_checkpoint_even_a_pickled_on
     assert_equals(ask(original.save(tmp_path / "model", tensors, pickled=True)), original)
 
 
-def test_a_delta_makes_it_of_a_bare_language_model(ask, tmp_path):
+def test_a_delta_turns_a_bare_language_model_into_llava(ask, tmp_path):
     original = OriginalLlava()
     base = type(original.language)(original.language.config)
     base.resize_token_embeddings(260)
@@ -63,7 +63,7 @@ def test_a_delta_makes_it_of_a_bare_language_model(ask, tmp_path):
     assert_equals(ask(tmp_path / "base", delta=original.save(tmp_path / "delta", delta)), original)
 
 
-def test_so_does_a_lora_with_its_projector_beside_it(ask, tmp_path):
+def test_a_lora_with_a_projector_turns_a_bare_language_model_into_llava(ask, tmp_path):
     from peft import LoraConfig, get_peft_model
 
     original = OriginalLlava()
@@ -89,7 +89,7 @@ def test_so_does_a_lora_with_its_projector_beside_it(ask, tmp_path):
         ({}, {"model.norm.weight": None}, "lacks 1 weights, such as norm.weight"),
     ],
 )
-def test_what_cannot_be_accounted_for_is_refused_by_name(ask, tmp_path, config, tensors, cause):
+def test_unsupported_or_missing_parts_are_refused_by_name(ask, tmp_path, config, tensors, cause):
     original = OriginalLlava()
     original.config |= config
     tensors = {name: w for name, w in (original.tensors(False) | tensors).items() if w is not None}
@@ -97,7 +97,7 @@ def test_what_cannot_be_accounted_for_is_refused_by_name(ask, tmp_path, config, 
         ask(original.save(tmp_path / "model", tensors))
 
 
-def test_another_tower_is_refused_by_name(ask, tmp_path):
+def test_an_unsupported_vision_encoder_is_refused_by_name(ask, tmp_path):
     folder = OriginalLlava().save(tmp_path / "model")
     (tmp_path / "tower" / "config.json").write_text(json.dumps({"model_type": "dinov2"}))
     with pytest.raises(FrametalkError, match="its vision tower is dinov2, which is unsupported"):
