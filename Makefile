@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 run: .venv/installed
 	$(BIN)/python app.py
 
-# Two processes, whose idle threads must not spin on each other's core.
+# The tests run in two processes. The passive wait policy stops idle OpenMP threads from spinning on the other's core.
 test: .venv/installed-dev
 	OMP_WAIT_POLICY=passive $(BIN)/python -m pytest -m "not slow" --numprocesses 2 --dist loadfile $(ARGS)
 
@@ -33,13 +33,13 @@ long-videos: .venv/installed-dev
 	$(BIN)/python -m benchmarks.choosing_frames
 	$(BIN)/python -m benchmarks.finding_moments
 
-# Installs nothing, so that it also runs in a GPU machine's own environment.
+# This target installs nothing, so that it also runs in a GPU machine's existing Python environment.
 gpu: GPU_PYTHON ?= $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 gpu:
 	$(GPU_PYTHON) -m pytest --noconftest tests/gpu
 	$(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
-# Marker files, written last, so that an interrupted install is tried again.
+# These marker files are written last, so that an interrupted install is retried.
 .venv/installed: requirements.txt constraints.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) .
