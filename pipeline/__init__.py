@@ -1,4 +1,4 @@
-"""Frametalk's Python interface. These names are public; every module below is not."""
+"""Frametalk's Python API. The names exported here are public, and all submodules are private."""
 
 from typing import TYPE_CHECKING
 
@@ -30,7 +30,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    """`Chat` brings the video readers, which the engine and the back ends can do without."""
+    """Import `Chat` lazily. It pulls in the video readers, which the engine and back ends do not need."""
     if name != "Chat":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from pipeline.chat import Chat

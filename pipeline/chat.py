@@ -21,7 +21,10 @@ from pipeline.turn import TurnRequest, TurnRunner, check_file_count, clean_quest
 
 
 class Chat:
-    """A model with its caches and saved chats. Safe to share between threads.
+    """Answers questions about images and videos with one model, and saves the conversations.
+
+    One instance serves any number of chats, each named by a `chat_id`. It is safe to share between threads,
+    and concurrent answers are batched. An `owner` argument keeps different people's chats and files apart.
 
     >>> chat = Chat()
     >>> chat_id = chat.new_id()
@@ -31,7 +34,10 @@ class Chat:
     """
 
     def __init__(self, settings: Settings | None = None, *, services: Services | None = None) -> None:
-        """`services` is private. Frametalk's commands pass it to share their stores, tasks and models."""
+        """Open the stores and caches. The model is loaded by `load`, or by the first question.
+
+        `services` is private: Frametalk's commands pass it to share their stores, tasks and models.
+        """
         self.settings = settings or Settings()
         self._services = services or Services(self.settings)
         self._catalog = self._services.evidence(self.settings)
@@ -41,26 +47,28 @@ class Chat:
 
     @property
     def model(self) -> ModelIdentity | None:
-        """The loaded model, or None until it is loaded."""
+        """The identity of the loaded model, or None until it is loaded."""
         return answerer.identity if (answerer := self._model.answerer) else None
 
     def load(self, on_progress: ProgressCallback = lambda progress: None) -> None:
-        """Load the model now, instead of at the first question. A first start may also convert it."""
+        """Load the model now, instead of at the first question. The first load may also convert it."""
         self._model.load(on_progress)
 
     @staticmethod
     def new_id() -> str:
-        """An id for a new chat, which is saved with its first question."""
+        """Return an id for a new chat. Nothing is saved until the chat's first question."""
         return secrets.token_hex(8)
 
     def history(self, owner: str | Owner = LOCAL_OWNER) -> History:
+        """Return the owner's saved chats and attached files. This does not load the model."""
         return History(self._services, Owner.of(owner))
 
     def close(self) -> None:
-        """Stop the background work on videos. What it has done is cached, and it resumes at the next need."""
+        """Stop the background tasks, such as transcription. They resume from the cache when next needed."""
         self._services.close()
 
     def is_answering(self, chat_id: str, *, owner: str | Owner = LOCAL_OWNER) -> bool:
+        """Return whether the chat has an answer in progress, in which case `ask` would refuse another."""
         return (Owner.of(owner), chat_id) in self._answering
 
     def watch(
@@ -73,7 +81,11 @@ class Chat:
         stop: threading.Event | None = None,
         on_progress: ProgressCallback = lambda progress: None,
     ) -> Generator[Event, None, None]:
-        """Encode and prefill attached files ahead of their question, so that `ask` finds them cached."""
+        """Encode and prefill attached files ahead of their question, so that `ask` finds them cached.
+
+        This also starts each video's transcript and search index. It adds nothing to the chat, and does
+        nothing until the generator is iterated. It yields `Showing`, `Notice` and `Progress`, but no `Done`.
+        """
         runner = self.runner()
         request = self._request("", uploads, self.history(owner).turns(chat_id), settings, owner)
         yield from runner.prefill(request, stop or threading.Event(), on_progress)
@@ -91,12 +103,15 @@ class Chat:
         wait_for: Collection[str] = (),
         on_progress: ProgressCallback = lambda progress: None,
     ) -> Generator[Event, None, None]:
-        """Add a turn to a chat and stream its answer, which ends with `Done`.
+        """Add a turn to a chat and stream its events, which begin with `Showing` and end with `Done`.
 
-        `replacing` is the id of a turn that this one takes the place of, together with all later ones.
-        Setting `stop`, or closing the generator, ends the answer and saves what there is of it.
-        A `FrametalkError` before `Showing` means that the chat is unchanged.
-        `wait_for` may hold "speech" and "index". `on_progress` hears of the work that comes before `Showing`.
+        `files` are paths, or uploads from `History.attach`.
+        `replacing` is the id of a turn to retry or edit. That turn and all later ones are removed.
+        `wait_for` names the background work to finish before answering: "speech", "index" or both.
+        `on_progress` is called during the scanning and waiting that come before the first event.
+
+        Setting `stop`, or closing the generator, ends the answer and saves the text generated so far. If a
+        `FrametalkError` is raised before `Showing`, the chat is unchanged.
         """
         runner = self.runner()
         started, stop = time.perf_counter(), stop or threading.Event()
@@ -134,7 +149,10 @@ class Chat:
         yield turn.done
 
     def runner(self) -> TurnRunner:
-        """Load the model if needed. This is private: the API uses it for turns that are not saved."""
+        """Return a `TurnRunner`, loading the model if needed. Private: the HTTP API uses it.
+
+        A turn that is run through it directly is not saved.
+        """
         return TurnRunner(self._model.load(), self._catalog, self._described_settings)
 
     def _request(
@@ -160,7 +178,7 @@ class Chat:
 
     @contextmanager
     def _one_at_a_time(self, owner: Owner, chat_id: str) -> Iterator[None]:
-        # Refused, not made to wait: the caller may itself be holding the other answer's generator.
+        # Waiting could deadlock, because the caller may itself be holding the other answer's generator.
         claim = object()
         if self._answering.setdefault((owner, chat_id), claim) is not claim:
             raise FrametalkError("This chat is still answering another question.")
@@ -171,6 +189,7 @@ class Chat:
 
 
 def _split(turns: list[Turn], replacing: int | None) -> tuple[list[Turn], list[Turn]]:
+    """Return (the turns before the one with the id `replacing`, that turn and all later ones)."""
     if replacing is None:
         return turns, []
     for index, turn in enumerate(turns):

@@ -1,4 +1,4 @@
-"""Answers a conversation that the client keeps and sends whole with every request. Nothing is saved."""
+"""Stateless chat completions: the client sends the whole conversation each time, and nothing is saved."""
 
 import hashlib
 import threading
@@ -35,7 +35,7 @@ class Completions:
     def __init__(self, chat: Chat) -> None:
         self._chat = chat
         # A client cannot send back an answer's token ids or its evidence, but the prefix cache needs both
-        # to match the next prompt. They are keyed by the hash of the conversation so far.
+        # to match the next prompt. So they are kept here, keyed by the hash of the conversation so far.
         self._remembered = FIFOCache[bytes, tuple[tuple[int, ...], tuple[Evidence, ...]]](
             MAX_REMEMBERED_ANSWERS
         )
@@ -49,7 +49,10 @@ class Completions:
         stop: threading.Event,
         sources: Collection[SourceName] = (),
     ) -> Generator[Event, None, None]:
-        """Stream the answer to the last message, ending with `Done`. It waits for the tracks of `sources`."""
+        """Stream the answer to the last message, ending with `Done`.
+
+        Evidence is retrieved only from `sources`, whose tracks are finished before the answer starts.
+        """
         runner, started = self._chat.runner(), time.perf_counter()
         if not messages or messages[-1].role != "user":
             raise FrametalkError("The last message must be the user's.")
@@ -75,7 +78,7 @@ class Completions:
             )
 
         earlier = self._conversation(
-            messages[:-1], keys, lambda *asked: runner.message(request_for(*asked), stop)
+            messages[:-1], keys, lambda *arguments: runner.message(request_for(*arguments), stop)
         )
         turn = runner.plan(request_for(messages[-1], earlier), stop, lambda progress: None)
         if turn.plan.is_compacted:  # the page says what was left out, but a client would never know
@@ -122,5 +125,5 @@ def _keys(salt: str, messages: Sequence[ClientMessage]) -> list[bytes]:
 
 
 def _next_key(key: bytes, message: ClientMessage) -> bytes:
-    facts = key, message.role, message.text, [upload.sha256 for upload in message.uploads]
-    return hashlib.sha256(repr(facts).encode()).digest()
+    fields = key, message.role, message.text, [upload.sha256 for upload in message.uploads]
+    return hashlib.sha256(repr(fields).encode()).digest()

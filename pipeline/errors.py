@@ -1,4 +1,4 @@
-"""The one error that people are meant to read."""
+"""The errors whose messages are shown to users."""
 
 import errno
 from collections.abc import Iterator
@@ -10,11 +10,11 @@ class FrametalkError(Exception):
 
 
 class ContextLengthError(FrametalkError):
-    """More than the model can see at once."""
+    """The prompt does not fit in the model's context window."""
 
 
 class NotFoundError(FrametalkError):
-    """The thing does not exist, or it belongs to somebody else. The two cases must look the same."""
+    """The item does not exist, or it belongs to another owner. The two cases must look the same."""
 
 
 class StoppedError(FrametalkError):
@@ -23,25 +23,25 @@ class StoppedError(FrametalkError):
 
 
 class TooLargeError(FrametalkError):
-    """A request that is over a limit of the server's."""
+    """The request exceeds one of the server's limits."""
 
 
 class UpstreamError(FrametalkError):
-    """The model, or the machine that runs it, failed on a sound question."""
+    """The request was valid, but the model or the machine that runs it failed."""
 
 
 @contextmanager
 def writing(what: str) -> Iterator[None]:
-    """Turn a failed write into a sentence about `what` was being saved."""
+    """Turn an `OSError` into a `FrametalkError` which says that `what` could not be saved, and why."""
     try:
         yield
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "the disk is full" if full else (error.strerror or str(error)).lower()
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        cause = "the disk is full" if is_full else (error.strerror or str(error)).lower()
         raise FrametalkError(f"Could not save {what}: {cause}.") from error
 
 
 def error_summary(error: BaseException) -> str:
-    """Another library's error, cut down to fit inside one of our sentences."""
+    """Return the first line of another library's error, shortened to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".:")[:300] if lines else type(error).__name__

@@ -1,4 +1,4 @@
-"""What `Chat` yields. The ways in only render these."""
+"""The events that `Chat` streams, and the saved `Turn`. The user interfaces only render these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -6,18 +6,23 @@ from typing import Any, Literal
 
 from pipeline.conversation import Evidence, ModelIdentity, Shown, Upload
 
-# end: the model ended it. stop_string, length: a setting or the context did. stopped: the user did.
+# Why an answer ended:
+#   end          the model generated an end-of-sequence token
+#   stop_string  the text reached a stop string
+#   length       the answer reached `max_tokens` or the end of the context window
+#   stopped      the caller stopped it
+#   error        generation failed
 Finish = Literal["end", "stop_string", "length", "stopped", "error"]
 
 
 @dataclass(frozen=True)
 class Progress:
-    """A named stage of work, such as "Watching 4/10". `total` is 0 where it cannot be counted."""
+    """Reports how far a stage of work has come. `str()` gives a label, such as "Watching 4/10"."""
 
     stage: str
     done: int = 0
-    total: int = 0
-    file: str = ""
+    total: int = 0  # 0 if the work cannot be counted; 100 is displayed as a percentage
+    file: str = ""  # the name of the file that is being processed, if any
 
     def __str__(self) -> str:
         if self.total == 100:
@@ -27,46 +32,49 @@ class Progress:
 
 @dataclass(frozen=True)
 class Showing:
-    """The frames and tiles chosen for a message's files."""
+    """The first event of a turn. It lists the frames and tiles that the model is shown."""
 
-    media: tuple[Shown, ...]  # this message's
-    in_context: tuple[Shown, ...]  # all that the model sees: earlier messages' too, unless compacted away
-    turn_id: int | None = None  # from `Chat.ask`, whose question is now saved
-    evidence: tuple[Evidence, ...] = ()  # looked up for this question; its frames are in `in_context` too
+    media: tuple[Shown, ...]  # the files that were sent with this message
+    # All media in the prompt. This includes earlier messages' files, unless they were dropped to make room.
+    in_context: tuple[Shown, ...]
+    turn_id: int | None = None  # the id under which `Chat.ask` has saved the turn; None from `Chat.watch`
+    evidence: tuple[Evidence, ...] = ()  # retrieved for this question; its frames are also in `in_context`
 
 
 @dataclass(frozen=True)
 class Text:
-    """The next piece of the answer: whole characters only."""
+    """The next piece of the answer. A character is never split between two pieces."""
 
     text: str
-    token_ids: tuple[int, ...] = field(default=(), compare=False, repr=False)  # since the piece before
+    # The tokens that were generated since the previous piece.
+    token_ids: tuple[int, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that the user should know about this answer, such as what was left out."""
+    """A message for the user about this answer, such as what was left out or cut off."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Done:
-    """The last event of an answer."""
+    """The last event of a turn. It holds the whole answer, the reason why it ended, and its statistics."""
 
     answer: str
     finish: Finish
-    token_ids: tuple[int, ...] = ()
-    ttft_s: float | None = None  # None when it ended before a first token
-    tokens_per_s: float | None = None  # after the first token; None with fewer than two
+    token_ids: tuple[int, ...] = ()  # the generated tokens; empty for a remote model
+    ttft_s: float | None = None  # the time to first token in seconds; None if no token was generated
+    tokens_per_s: float | None = None  # the decode speed after the first token; None with fewer than two
     prompt_tokens: int = 0
-    cached_tokens: int = 0
-    frames_encoded: int = 0
-    notices: tuple[str, ...] = ()
-    remote_tokens: int = 0  # how many, where another server has the ids
+    cached_tokens: int = 0  # how many of the prompt's tokens came from a cache instead of being computed
+    frames_encoded: int = 0  # how many frames and photos went through the vision encoder for this answer
+    notices: tuple[str, ...] = ()  # the text of each `Notice` of this turn, and of its error if it failed
+    remote_tokens: int = 0  # the answer's length in tokens for a remote model, which sends no token ids
 
     @property
     def tokens(self) -> int:
+        """The answer's length in tokens."""
         return len(self.token_ids) or self.remote_tokens
 
 
@@ -78,9 +86,9 @@ class Turn:
     question: str
     media: tuple[Shown, ...]
     model: ModelIdentity
-    settings: dict[str, Any]
-    created: float
-    answer: Done | None  # None while it is being written, or if the process died meanwhile
+    settings: dict[str, Any]  # the settings that are needed to reproduce the answer
+    created: float  # Unix time
+    answer: Done | None  # None while it is being generated, or if the process died before it ended
     evidence: tuple[Evidence, ...] = ()
 
     @property

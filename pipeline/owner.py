@@ -1,4 +1,4 @@
-"""Who a chat, an upload or a review belongs to."""
+"""Identifies who a chat, an upload or a review belongs to."""
 
 from dataclasses import dataclass
 from enum import Enum

@@ -1,4 +1,4 @@
-"""The stores, the task queue and the model pool. A process builds one set, and passes it to what needs it."""
+"""Builds the stores, task queue and model pool. A process has one set, and passes it to what needs it."""
 
 from pipeline.answerers.factory import AnswererFactory
 from pipeline.answerers.local import LocalModels
@@ -20,7 +20,7 @@ class Services:
     def __init__(
         self, settings: Settings, *, model_budget: int | None = None, cluster: Cluster | None = None
     ) -> None:
-        """`model_budget` is the pool's memory in bytes. With a `cluster`, models run on its replicas."""
+        """`model_budget` is the model pool's memory in bytes. With a `cluster`, models run on Ray."""
         self.settings = settings
         weights_cache, self.media_cache = open_caches(settings)
         self.database = Database(settings.home / DATABASE)

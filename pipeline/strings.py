@@ -1,8 +1,8 @@
-"""Text made fit to tokenize, store and print."""
+"""Helpers that clean up text for tokenizing and storing, and format values for display."""
 
 
 def well_formed(text: str) -> str:
-    """Arguments and JSON can carry lone surrogates, which neither SQLite nor a tokenizer accepts."""
+    """Replace lone surrogates. Arguments and JSON can carry them, but SQLite and tokenizers reject them."""
     return text.encode(errors="replace").decode()
 
 
@@ -11,6 +11,7 @@ def one_line(name: str) -> str:
 
 
 def clock(seconds: float) -> str:
+    """Format a time as m:ss, or as h:mm:ss from one hour on."""
     minutes, second = divmod(int(seconds), 60)
     hour, minute = divmod(minutes, 60)
     return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
@@ -21,4 +22,5 @@ def in_bytes(size: int) -> str:
 
 
 def count(number: int, noun: str) -> str:
+    """Format a number with its noun, as in "1 token" or "1,024 tokens"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""One turn: plan it, answer it and collect its notices. The chat, the API and reviews all go through here."""
+"""Plans one turn, answers it and collects its notices. The chat, the API and reviews all go through here."""
 
 import threading
 from collections.abc import Collection, Generator, Sequence

@@ -1,4 +1,4 @@
-"""The Answerer seam: a conversation goes in, and a stream of events comes out."""
+"""Defines the Answerer interface: a conversation goes in, and a stream of events comes out."""
 
 import threading
 import time
@@ -12,16 +12,20 @@ from pipeline.settings import AnswerSettings, Detail
 
 
 class TokenCosts(Protocol):
-    """How many tokens text and media take in one model's prompt. The planner needs nothing else."""
+    """Counts the tokens that text and media take in one model's prompt. The planner needs nothing else."""
 
     message_tokens: int  # the most that the chat template adds to a message
     max_frames: int | None  # per video
 
     def frame_edge(self, detail: Detail) -> int:
-        """The `Shown.edge` for the frames of a video's overview."""
+        """Return the `Shown.edge` for the frames of a video's overview."""
 
     def tiles(self, info: MediaInfo, limit: int, detail: Detail) -> tuple[int, int]:
-        """The (rows, columns) to cut an image into. It stays within `limit` units unless detail is exact."""
+        """Return the (rows, columns) to split an image into.
+
+        Unless `detail` is exact, the image takes at most `limit` units. A unit is what the vision encoder
+        takes in one pass.
+        """
 
     def text_tokens(self, text: str) -> int: ...
 
@@ -32,10 +36,10 @@ class TokenCosts(Protocol):
 class AnswerRequest:
     messages: Sequence[Message]  # already fitted to the context window
     settings: AnswerSettings = field(default_factory=AnswerSettings)
-    # A local model finds the detail in each `Shown`. A remote one needs it to size the images that it sends.
+    # Only a remote model needs this, to size its images. For a local model, each `Shown` already reflects it.
     detail: Detail = "balanced"
     started: float = field(default_factory=time.perf_counter)  # the time to first token counts from here
-    forced_tokens: tuple[int, ...] = ()  # a local model begins with these, to resume another's answer
+    forced_tokens: tuple[int, ...] = ()  # a local model emits these first, to resume an interrupted answer
 
     @property
     def is_first_turn(self) -> bool:
@@ -43,17 +47,17 @@ class AnswerRequest:
 
 
 class Answerer(Protocol):
-    """Setting `stop` ends `answer` or `prefill` quickly."""
+    """Runs one model, locally or remotely. Setting `stop` ends `answer` or `prefill` promptly."""
 
     identity: ModelIdentity
     costs: TokenCosts
     context: int  # tokens
 
     def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
-        """Stream the answer, ending with `Done`. An error is raised after `Done`, so partial text survives."""
+        """Stream the answer, ending with `Done`. Errors are raised after `Done`, so partial text is kept."""
 
     def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
         """Fill the caches up to the end of the last file, at a lower priority than any question."""
 
     def render(self, messages: Sequence[Message]) -> str:
-        """Return the prompt as text for people to read."""
+        """Return the prompt as human-readable text."""

@@ -1,4 +1,4 @@
-"""Answers from the engine, with continuous batching, the prefix cache and the encoder cache."""
+"""Answers with the engine, which has continuous batching, a prefix cache and an encoder cache."""
 
 import threading
 from collections.abc import Generator, Sequence

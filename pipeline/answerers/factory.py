@@ -1,4 +1,4 @@
-"""Chooses the Answerer that a model's settings ask for."""
+"""Creates the Answerer that a model's settings ask for."""
 
 from dataclasses import dataclass
 
@@ -15,18 +15,18 @@ from pipeline.settings import Settings
 
 @dataclass(frozen=True)
 class AnswererFactory:
-    """Each kind of Answerer is imported only when it is chosen, because their libraries are slow to load."""
+    """Imports each kind of Answerer only when it is chosen, because their libraries are slow to load."""
 
     local: LocalModels
     metrics: Metrics
-    cluster: Cluster | None  # with one, models are loaded on its replicas
+    cluster: Cluster | None  # if set, models are loaded on its replicas
 
     def load(self, settings: Settings, on_progress: ProgressCallback) -> Answerer:
         return MeteredAnswerer(self._create(settings, on_progress), self.metrics)
 
     def memory_needed(self, settings: Settings) -> int:
-        is_elsewhere = settings.backend == "remote" or self.cluster
-        return 0 if is_elsewhere else self.local.memory_needed(settings)
+        is_out_of_process = settings.backend == "remote" or self.cluster
+        return 0 if is_out_of_process else self.local.memory_needed(settings)
 
     def _create(self, settings: Settings, on_progress: ProgressCallback) -> Answerer:
         if settings.backend == "remote":

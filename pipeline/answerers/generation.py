@@ -1,4 +1,4 @@
-"""Starting and ending an `Answer`. Every Answerer that samples tokens itself shares this."""
+"""Starts, streams and ends an `Answer`, for every Answerer that samples its own tokens."""
 
 import logging
 import threading
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class PromptFormat(Protocol):
-    """A family, or the prompter of a model that runs through plain transformers."""
+    """What generation needs from a model family, or from the prompter of a plain transformers model."""
 
     template: ChatTemplate
     end_tokens: frozenset[int]
@@ -28,7 +28,7 @@ class PromptFormat(Protocol):
 
 
 def max_new_tokens(settings: AnswerSettings, prompt_tokens: int, context: int) -> int:
-    """The longest answer that fits. The planner only estimated the prompt's length, so it is checked here."""
+    """Return the answer's token limit. The planner only estimates the prompt's length, so check it here."""
     if prompt_tokens >= context:
         raise ContextLengthError(
             f"This chat needs {prompt_tokens:,} tokens and the model has room for {context:,}; "
@@ -60,7 +60,7 @@ def start_answer(
 def stream_answer(
     answer: Answer, events: SimpleQueue[Event], settings: AnswerSettings
 ) -> Generator[Event, None, None]:
-    """Yield the compute thread's events. When this ends, that thread has released the request."""
+    """Yield the compute thread's events. When the generator ends, that thread has released the request."""
     try:
         while not isinstance(event := events.get(), Done):
             yield event

@@ -14,7 +14,7 @@ from pipeline.store.weights_cache import WeightsCache
 
 @dataclass(frozen=True)
 class LocalModels:
-    """torch and transformers take seconds to import, so each method imports them only when it is called."""
+    """Imports torch and transformers only when a method is called, because importing them takes seconds."""
 
     weights_cache: WeightsCache
     media_cache: MediaCache

@@ -1,4 +1,4 @@
-"""Counts and timings of every answer that a process gives, whichever way it came in."""
+"""Collects Prometheus metrics for every answer that a process gives, from any interface."""
 
 import threading
 from collections.abc import Generator, Sequence
@@ -16,19 +16,42 @@ FIRST_TOKEN_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
-        self.waiting = Gauge("frametalk_queue_waiting", "Answers before their first word.", registry=registry)
-        self.running = Gauge("frametalk_queue_running", "Answers being written.", registry=registry)
+        self.waiting = Gauge(
+            "frametalk_queue_waiting",
+            "Number of requests that are waiting for their first token.",
+            registry=registry,
+        )
+        self.running = Gauge(
+            "frametalk_queue_running", "Number of requests that are streaming an answer.", registry=registry
+        )
         self._first_token = Histogram(
             "frametalk_first_token_seconds",
-            "From a question.",
+            "Time from receiving a question to generating its first token, in seconds.",
             buckets=FIRST_TOKEN_SECONDS,
             registry=registry,
         )
-        self._answers = Counter("frametalk_answers", "By how they ended.", ["finish"], registry=registry)
-        self._prompt = Counter("frametalk_prompt_tokens", "Cached or not.", registry=registry)
-        self._hits = Counter("frametalk_cache_hit_tokens", "Prompt tokens from a cache.", registry=registry)
-        self._generated = Counter("frametalk_generated_tokens", "In answers.", registry=registry)
-        self._encoded = Counter("frametalk_frames_encoded", "That no cache had.", registry=registry)
+        self._answers = Counter(
+            "frametalk_answers",
+            "Number of finished answers, by finish reason.",
+            ["finish"],
+            registry=registry,
+        )
+        self._prompt = Counter(
+            "frametalk_prompt_tokens", "Number of prompt tokens, including cached ones.", registry=registry
+        )
+        self._hits = Counter(
+            "frametalk_cache_hit_tokens",
+            "Number of prompt tokens that were served from a cache.",
+            registry=registry,
+        )
+        self._generated = Counter(
+            "frametalk_generated_tokens", "Number of tokens generated in answers.", registry=registry
+        )
+        self._encoded = Counter(
+            "frametalk_frames_encoded",
+            "Number of frames and photos that were not cached and went through the vision encoder.",
+            registry=registry,
+        )
 
     def count(self, done: Done) -> None:
         self._answers.labels(done.finish).inc()
@@ -41,7 +64,7 @@ class Metrics:
 
 
 class MeteredAnswerer:
-    """An Answerer around another."""
+    """Wraps an Answerer and records the metrics of its answers."""
 
     def __init__(self, answerer: Answerer, metrics: Metrics) -> None:
         self.identity, self.costs, self.context = answerer.identity, answerer.costs, answerer.context

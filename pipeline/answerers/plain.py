@@ -1,4 +1,4 @@
-"""Answers from `transformers.generate`, for checkpoints that the engine cannot run. Nothing is cached."""
+"""Answers with `transformers.generate`, for checkpoints that the engine cannot run. Nothing is cached."""
 
 import threading
 from collections.abc import Generator, Sequence

@@ -1,4 +1,4 @@
-"""The models that one process has loaded. An idle one is dropped when another needs its memory."""
+"""Holds the models that a process has loaded, and evicts an idle model when another needs its memory."""
 
 import gc
 import threading
@@ -28,7 +28,7 @@ class ModelLoader(Protocol):
 
 
 class PinnedModel:
-    """A model that is loaded on first use and never dropped. It does not count towards the pool's budget."""
+    """A model that is loaded on first use and never evicted. It does not count towards the pool's budget."""
 
     def __init__(self, loader: ModelLoader, settings: Settings) -> None:
         self.answerer: Answerer | None = None
@@ -51,7 +51,11 @@ class _Slot:
 
 
 class ModelPool:
-    """`budget` is the memory for models that are not pinned, in bytes. Without one, it holds one at a time."""
+    """An LRU cache of loaded models.
+
+    `budget` is the memory for unpinned models, in bytes. If it is None, the pool holds one such model at a
+    time.
+    """
 
     def __init__(self, loader: ModelLoader, budget: int | None) -> None:
         self._loader = loader
@@ -68,13 +72,19 @@ class ModelPool:
     def using(
         self, settings: Settings, name: str, stop: threading.Event, on_progress: ProgressCallback
     ) -> Iterator[Answerer]:
-        """Load the model if needed, waiting while others are using the memory. Errors call it `name`."""
+        """Yield the model, and keep it loaded until the block ends.
+
+        Loading waits while other models that are in use hold the memory. Error messages refer to the model as
+        `name`.
+        """
         key = model_key(settings)
         if pinned := self._pinned.get(key):
             yield pinned.load()
             return
-        known = self._slots.get(key)
-        slot = self._reserve(key, known.size if known else self._size(settings, name), stop, on_progress)
+        existing = self._slots.get(key)
+        slot = self._reserve(
+            key, existing.size if existing else self._size(settings, name), stop, on_progress
+        )
         try:
             if slot.answerer is None:
                 with self._loading:
@@ -107,10 +117,11 @@ class ModelPool:
             return slot
 
     def _make_room(self, size: int) -> bool:
+        """Evict idle models until `size` fits. If that cannot be enough, evict none and return False."""
         room = (self._budget or 1) - size
         if sum(slot.size for slot in self._slots.values() if slot.users) > room:
             return False
         while sum(slot.size for slot in self._slots.values()) > room:
             del self._slots[next(key for key, slot in self._slots.items() if not slot.users)]
-            gc.collect()  # a model is in reference cycles
+            gc.collect()  # models have reference cycles, so deleting one does not free it
         return True

@@ -1,1 +1,1 @@
-"""What a question needs beyond a video's overview: the times that it names, the speech, and found moments."""
+"""Finds evidence: the frames and speech that a question needs beyond a video's overview (its base frames)."""

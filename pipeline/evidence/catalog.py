@@ -1,4 +1,4 @@
-"""The evidence sources for one set of settings. A new source is added here."""
+"""Creates the evidence sources for one set of settings. Register a new source here."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class SearchResult:
 
 
 class EvidenceCatalog:
-    """Catalogs with different settings share their work wherever the settings that matter to it agree."""
+    """The frame selector and the evidence sources. Catalogs share work if the relevant settings agree."""
 
     def __init__(
         self, settings: Settings, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue

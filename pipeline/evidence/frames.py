@@ -1,4 +1,4 @@
-"""Choosing a stored video's frames, once: the scan and the choice are both cached."""
+"""Selects the frames of a stored video. Both the scan for shots and the selection are cached."""
 
 import json
 import threading
@@ -20,7 +20,7 @@ from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureStore
 
-VERSION = 1  # raise it when a scan or a choice changes
+VERSION = 1  # part of the cache keys; increase it whenever scanning or frame selection changes
 LONG_SECONDS = 60
 
 TimeRange = tuple[float, float]
@@ -30,7 +30,7 @@ class FrameSelector:
     def __init__(
         self, settings: Settings, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue
     ) -> None:
-        self._frames = settings.frames
+        self._max_frames = settings.frames
         self._by_index = settings.video_reader == "decord"
         self._pictures = pictures
         self._cache = cache
@@ -39,30 +39,31 @@ class FrameSelector:
             check_decord()
 
     def count(self, upload: Upload) -> int:
-        """The most frames for a video's overview."""
+        """Return the maximum number of frames in the video's overview."""
         if self._by_index:
-            return self._frames or default_frame_cap()
-        return frame_count(upload.info.duration or 0, self._frames)
+            return self._max_frames or default_frame_cap()
+        return frame_count(upload.info.duration or 0, self._max_frames)
 
     def is_long(self, video: Upload) -> bool:
-        """Whether the video is too long for its overview to cover it."""
+        """Return whether the video is too long for its overview to cover it."""
         return (video.info.duration or 0) > max(LONG_SECONDS, 2 * self.count(video))
 
     def overview(
         self, upload: Upload, count: int, stop: threading.Event, on_progress: ProgressCallback
     ) -> Shown:
+        """Select the video's overview: the base set of up to `count` frames that is sent with it."""
         if self._by_index and upload.info.mime in MIME_BY_FORMAT.values():
             key = f"{count} frames by index"
-            if (saved := self._recall(upload, key)) is None:
+            if (saved := self._load(upload, key)) is None:
                 try:
                     saved = list(self._pictures.decode_by_index(upload, count).items())
                 except DecordError:
-                    saved = []  # remembered too, since finding that out can take long
+                    saved = []  # the failure is cached too, because decord can take long to fail
                 self._cache.offer(upload.sha256, key, ".json", json.dumps(saved).encode())
             if saved:
                 indices, times = zip(*saved, strict=True)
                 return Shown(upload, times, indices=indices)
-        return Shown(upload, self.choose(upload, _whole(upload), count, stop, on_progress))
+        return Shown(upload, self.choose(upload, _full_range(upload), count, stop, on_progress))
 
     def notices(self, media: Iterable[Shown]) -> list[str]:
         return [
@@ -79,9 +80,9 @@ class FrameSelector:
         stop: threading.Event,
         on_progress: ProgressCallback,
     ) -> tuple[float, ...]:
-        """The times of up to `count` frames. Once `stop` is set, they are just evenly spaced."""
+        """Return the times of up to `count` frames in `span`. If stopped, they are just evenly spaced."""
         key = f"{count} frames of {span}, {VERSION}"
-        if saved := self._recall(upload, key):
+        if saved := self._load(upload, key):
             return tuple(saved)
         shots = self.shots(upload, stop, on_progress, span) if needs_scan(*span, count) else None
         with foreground(), closing(self._pictures.open(upload)) as source:
@@ -97,8 +98,11 @@ class FrameSelector:
         on_progress: ProgressCallback,
         span: TimeRange | None = None,
     ) -> Shots | None:
-        """None once `stop` is set. The scan goes on, because a question usually follows."""
-        start, end = span = span or _whole(upload)
+        """Scan the video for its shots, or return None if stopped.
+
+        A stopped scan continues in the background, because a question usually follows.
+        """
+        start, end = span = span or _full_range(upload)
         key = f"shots of {span}, {VERSION}"
         if saved := self._cache.get(upload.sha256, key, ".safetensors"):
             return Shots(**safetensors.numpy.load(saved))
@@ -108,21 +112,21 @@ class FrameSelector:
                 task.result = scan(source, start, end, lambda share: task.advance("Scanning", share))
             self._cache.offer(upload.sha256, key, ".safetensors", safetensors.numpy.save(asdict(task.result)))
 
-        fresh: Task[Shots | None] = Task(
+        new_task: Task[Shots | None] = Task(
             self._pictures.path(upload), Progress("Scanning", file=upload.name), None, is_urgent=True
         )
-        task = self._tasks.start((upload.sha256, key), fresh, work)
+        task = self._tasks.start((upload.sha256, key), new_task, work)
         task.wait(stop, on_progress)
         if task.ended.is_set():
-            self._tasks.forget((upload.sha256, key))  # the shots are megabytes
+            self._tasks.forget((upload.sha256, key))  # the shots take megabytes of memory
         if task.error:
             raise FrametalkError(task.error)
         return task.result
 
-    def _recall(self, upload: Upload, key: str) -> list | None:
+    def _load(self, upload: Upload, key: str) -> list | None:
         saved = self._cache.get(upload.sha256, key, ".json")
         return list(json.loads(saved)) if saved else None
 
 
-def _whole(upload: Upload) -> TimeRange:
+def _full_range(upload: Upload) -> TimeRange:
     return 0.0, upload.info.duration or 0.0

@@ -1,4 +1,4 @@
-"""The small models beside the chat's own. They are fetched at first need, and run on the CPU."""
+"""Loads the auxiliary models, Whisper and SigLIP. They are downloaded on first use and run on the CPU."""
 
 from functools import partial
 from typing import Any
@@ -12,14 +12,13 @@ _loaded: dict[str, tuple[Any, Any]] = {}
 
 
 def load_helper(name: str, model_type: str, task: tasks.Task | None = None) -> tuple[Any, Any]:
-    """The processor and the model. In a task, the model pauses before each layer."""
+    """Return (processor, model). When it runs in a background task, the model pauses before each layer."""
     if name not in _loaded:
-        from pipeline.models.checkpoint import (
-            find_checkpoint,  # or every command would import the hub's client
-        )
+        # This import is lazy so that not every command has to import the hub's client.
+        from pipeline.models.checkpoint import find_checkpoint
 
         if task:
-            task.yield_slot()
+            task.yield_time_slice()
         checkpoint = find_checkpoint(name, None, with_code=False)
         if (found := checkpoint.config().get("model_type")) != model_type:
             raise FrametalkError(f"Cannot use {name}: its model type is {found}, not {model_type}.")

@@ -1,4 +1,4 @@
-"""A video's distinct frames as SigLIP vectors, to be searched with words."""
+"""Indexes a video's distinct frames as SigLIP embeddings, so that they can be searched with text."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -21,17 +21,19 @@ from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import DECODING_VERSION, PictureStore
 
 STAGE = "Indexing"
-BATCH = 8  # frames between two saves
-APART_SECONDS = 4  # closer hits are one moment
-# Even for something that is not in a video, its best frame leads by 3 to 5. A true match leads by more.
-MIN_LEAD = 4.0
+FRAMES_PER_SAVE = 8
+MIN_GAP_SECONDS = 4  # matches that are closer together count as the same moment
+# How far a strong match must score above the video's median, in logits. Even for something that is not in
+# the video, the best frame has a margin of 3 to 5. A true match has a larger one.
+MIN_MARGIN = 4.0
 
 
 @dataclass(frozen=True)
 class Vectors:
     times: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    vectors: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # of length 1
-    seconds: np.ndarray = field(default_factory=lambda: np.zeros(1))  # spent; infinite once no frame is left
+    vectors: np.ndarray = field(default_factory=lambda: np.zeros((0, 0), np.float32))  # L2-normalized
+    # The time spent on indexing so far. It is infinite once every distinct frame is indexed.
+    seconds: np.ndarray = field(default_factory=lambda: np.zeros(1))
 
 
 class FrameIndex(Track):
@@ -46,18 +48,18 @@ class FrameIndex(Track):
         return not len(self.task.result.times)
 
     def search(self, keywords: Sequence[str], limit: int) -> list[Match]:
-        """A score is SigLIP's logit: at 0, the words are as likely as not to describe the frame."""
+        """Return the best frames first. Scores are SigLIP logits, so 0 means a 50% chance of a match."""
         if self.is_empty or not keywords:
             return []
         index = self.task.result
         scores = self._scores(index, " ".join(keywords))
-        leads = scores - np.median(scores)
+        margins = scores - np.median(scores)
         matches: list[Match] = []
         for best in np.argsort(-scores):
             time = float(index.times[best])
-            if len(matches) < limit and all(abs(time - match.time) >= APART_SECONDS for match in matches):
+            if len(matches) < limit and all(abs(time - match.time) >= MIN_GAP_SECONDS for match in matches):
                 matches.append(
-                    Match(time, score=float(scores[best]), is_strong=bool(leads[best] >= MIN_LEAD))
+                    Match(time, score=float(scores[best]), is_strong=bool(margins[best] >= MIN_MARGIN))
                 )
         return [match for match in matches if match.is_strong or match.score > 0]
 
@@ -73,7 +75,7 @@ class FrameIndex(Track):
             tokens = processor(
                 text=[text], padding="max_length", max_length=64, truncation=True, return_tensors="pt"
             )
-            query = _unit(model.get_text_features(tokens["input_ids"]).pooler_output.numpy())[0]
+            query = _normalize(model.get_text_features(tokens["input_ids"]).pooler_output.numpy())[0]
         return np.asarray(index.vectors @ query * float(model.logit_scale.exp()) + float(model.logit_bias))
 
 
@@ -89,9 +91,9 @@ class IndexSource(EvidenceSource):
         cache: MediaCache,
         tasks: TaskQueue,
     ) -> None:
-        self._name = settings.index_model
-        self._budget = settings.index_seconds
-        self._key = f"index by {self._name}, {DECODING_VERSION}"
+        self._model_name = settings.index_model
+        self._time_budget = settings.index_seconds
+        self._cache_key = f"index by {self._model_name}, {DECODING_VERSION}"
         self._pictures = pictures
         self._frames = frames
         self._cache = cache
@@ -101,50 +103,56 @@ class IndexSource(EvidenceSource):
         return self._frames.is_long(video)
 
     def track(self, video: Upload, subtitles: Upload | None = None) -> FrameIndex:
-        return FrameIndex(video, self._task(video), self._name)
+        return FrameIndex(video, self._task(video), self._model_name)
 
     def _task(self, video: Upload) -> Task[Vectors]:
-        key = (video.sha256, self._key, self._budget)
+        key = (video.sha256, self._cache_key, self._time_budget)
         if task := self._tasks.get(key):
             return task
-        saved = self._cache.get(video.sha256, self._key, ".safetensors")
+        saved = self._cache.get(video.sha256, self._cache_key, ".safetensors")
         index = Vectors(**safetensors.numpy.load(saved)) if saved else Vectors()
         task = Task(self._pictures.path(video), Progress(STAGE, file=video.name), index)
-        is_whole = index.seconds[0] >= self._budget
-        return self._tasks.start(key, task, None if is_whole else lambda task: self._build(task, video))
+        is_finished = index.seconds[0] >= self._time_budget
+        return self._tasks.start(key, task, None if is_finished else lambda task: self._build(task, video))
 
     def _build(self, task: Task[Vectors], video: Upload) -> None:
-        task.yield_slot()
+        task.yield_time_slice()
         shots = self._frames.shots(video, threading.Event(), lambda progress: None)
         if shots is None:  # the scan was cancelled
             task.is_cancelled = True
             return
-        processor, model = load_helper(self._name, "siglip", task)
-        order = list(most_unusual_first(shots))
-        waiting = iter(order[len(task.result.times) :])
-        earlier = float(task.result.seconds[0])
+        processor, model = load_helper(self._model_name, "siglip", task)
+        order = list(farthest_first(shots))
+        remaining = iter(order[len(task.result.times) :])
+        earlier_seconds = float(task.result.seconds[0])
 
         with closing(self._pictures.open(video)) as source:
-            while earlier + task.seconds < self._budget:
+            while earlier_seconds + task.seconds < self._time_budget:
                 times, vectors = list(task.result.times), list(task.result.vectors)
-                for time in sorted(islice(waiting, BATCH)):
-                    task.advance(STAGE, max(len(times) / len(order), (earlier + task.seconds) / self._budget))
+                for time in sorted(islice(remaining, FRAMES_PER_SAVE)):
+                    task.advance(
+                        STAGE,
+                        max(len(times) / len(order), (earlier_seconds + task.seconds) / self._time_budget),
+                    )
                     frame = source.read(time, edge=640)
                     pixels = processor(images=frame.image, return_tensors="pt")["pixel_values"]
                     times.append(frame.time)
-                    vectors += list(_unit(model.get_image_features(pixels).pooler_output.numpy()))
+                    vectors += list(_normalize(model.get_image_features(pixels).pooler_output.numpy()))
                 task.pause()
-                seconds = earlier + task.seconds if len(times) < len(order) else np.inf
+                seconds = earlier_seconds + task.seconds if len(times) < len(order) else np.inf
                 task.result = Vectors(np.array(times), np.array(vectors), np.array([seconds]))
                 self._cache.offer(
-                    video.sha256, self._key, ".safetensors", safetensors.numpy.save(asdict(task.result))
+                    video.sha256, self._cache_key, ".safetensors", safetensors.numpy.save(asdict(task.result))
                 )
                 if seconds == np.inf:
                     return
 
 
-def most_unusual_first(shots: Shots) -> Iterator[float]:
-    """Each time, the shot that is least like all before it. So an index is useful wherever it stops."""
+def farthest_first(shots: Shots) -> Iterator[float]:
+    """Yield the times of the distinct shots, each as different as possible from those before it.
+
+    In this order, the index is useful wherever its time budget runs out.
+    """
     distances = shots.distances()
     novelty = np.full(len(distances), np.inf)
     while novelty[best := int(novelty.argmax())] > SAME:
@@ -152,5 +160,5 @@ def most_unusual_first(shots: Shots) -> Iterator[float]:
         novelty = np.minimum(novelty, distances[best])
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def _normalize(vectors: np.ndarray) -> np.ndarray:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))

@@ -1,4 +1,4 @@
-"""The words of a question that are worth looking for, and the passages that have them."""
+"""Extracts a question's keywords, and finds the passages that contain them."""
 
 import re
 import sqlite3
@@ -8,8 +8,8 @@ from contextlib import closing
 from pipeline.conversation import Passage
 
 MAX_KEYWORDS = 48
-# English words that ask, or that speak of the video itself. In other languages they stay in the search.
-ASKING = """
+# These include question words and words for the video itself. Only English stop words are removed.
+STOP_WORDS = """
 a about after again all also an and any anybody anyone anything appear appeared appears are around as at be
 been before behind being brief briefly but by can clip color colour could describe detail did do does during
 ever explain find first footage for frame from go going had happen happened happening happens has have he
@@ -23,13 +23,13 @@ UNSPACED = r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]"  # scripts that put no s
 
 
 def keywords(question: str) -> list[str]:
-    asking = set(ASKING.split())
+    stop_words = set(STOP_WORDS.split())
     words = re.findall(r"[^\s!-/:-@\[-`{-~¿¡“”‘’«»。、，？！]+", question.casefold())  # noqa: RUF001
-    return [word for word in words if word not in asking][:MAX_KEYWORDS]
+    return [word for word in words if word not in stop_words][:MAX_KEYWORDS]
 
 
 def matching(passages: Sequence[Passage], words: Sequence[str]) -> list[int]:
-    """The indices of those that have any of the words, the best first, by SQLite's BM25."""
+    """Return the indices of the passages that contain any of the words, best first by SQLite's BM25."""
     terms = " OR ".join(f'"{term}"' for word in words for term in _spaced(word).split())
     if not terms or not passages:
         return []

@@ -1,4 +1,4 @@
-"""The evidence source seam. A source builds a timed track from a video, and that track can be searched."""
+"""Defines the evidence source interface. A source builds a searchable, timed track from a video."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -55,14 +55,14 @@ class Track(ABC):
 
 
 class EvidenceSource(ABC):
-    """A source keeps no state of its own. Its work is in the task queue, and its results in the media cache."""
+    """Builds one kind of track. It is stateless: its work is in the task queue and the media cache."""
 
     name: ClassVar[SourceName]
     has_text: ClassVar[bool]  # its tracks hold passages; otherwise they hold frames
     disabled_by: str | None = None  # the option that has turned it off, if any
 
     def is_needed(self, video: Upload) -> bool:
-        """Whether questions about this video use the source."""
+        """Return whether questions about this video use the source."""
         return True
 
     @abstractmethod

@@ -9,7 +9,10 @@ from pipeline.errors import FrametalkError
 
 
 def pair_subtitles(messages: Sequence[Sequence[Upload]]) -> dict[str, Upload]:
-    """By video's id. A file goes with the video of its name, or else with the one that was sent last."""
+    """Map video ids to their subtitle files.
+
+    A subtitle file belongs to the video with the same name, or else to the video that was sent last.
+    """
     pairs: dict[str, Upload] = {}
     videos: list[Upload] = []
     latest: list[Upload] = []

@@ -1,4 +1,4 @@
-"""What is said in a video: attached subtitles, or else its own, or else Whisper's transcript."""
+"""Builds a video's transcript from attached subtitles, or else embedded subtitles, or else Whisper."""
 
 import json
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureStore
 
-VERSION = 1  # raise it when the same sound gives other passages
+VERSION = 1  # part of the cache key; increase it whenever the same audio would give different passages
 STAGE = "Transcribing"
 
 TranscriptTask = Task[list[Passage]]
@@ -62,50 +62,59 @@ class SpeechSource(EvidenceSource):
         return Transcript(video, self._task(video, subtitles))
 
     def _task(self, video: Upload, subtitles: Upload | None) -> TranscriptTask:
-        from_sound_key = (video.sha256, self._key, self._settings.no_speech)
-        key = (video.sha256, subtitles.sha256) if subtitles else from_sound_key
+        own_transcript_key = (video.sha256, self._cache_key, self._settings.no_speech)
+        key = (video.sha256, subtitles.sha256) if subtitles else own_transcript_key
         if task := self._tasks.get(key):
             return task
         path, duration = self._pictures.path(video), video.info.duration or 0
         task = Task(path, Progress(STAGE, file=video.name), [])
         if subtitles:
-            if listening := self._tasks.get(from_sound_key):
-                listening.cancel_unless_awaited()  # it starts again if anybody still asks for it
+            if transcribing := self._tasks.get(own_transcript_key):
+                transcribing.cancel_unless_awaited()  # it restarts if it is requested again
             task.result = read_subtitles(self._pictures.path(subtitles), subtitles.name)
         elif not self._settings.no_speech and video.info.mime in MIME_BY_FORMAT.values():
             task.result = embedded_subtitles(path, video.name)
             if not task.result and has_sound(path, video.name):
-                heard, task.result = self._recall(video)
-                if heard < duration:
-                    return self._tasks.start(key, task, lambda task: self._listen(task, video, heard))
+                transcribed_until, task.result = self._load(video)
+                if transcribed_until < duration:
+                    return self._tasks.start(
+                        key, task, lambda task: self._listen(task, video, transcribed_until)
+                    )
         task.result = [passage for passage in task.result if passage.start < duration]
         return self._tasks.start(key, task, None)
 
     def _listen(self, task: TranscriptTask, video: Upload, start: float) -> None:
+        """Transcribe the audio from `start` seconds on, saving after each window so that it can resume."""
         from pipeline.evidence import whisper  # it imports torch
 
         duration = video.info.duration or 0
-        sound = read_sound(self._pictures.path(video), video.name, whisper.RATE)
-        for time, samples, spans in whisper.speech_windows(sound, start):
+        audio = read_sound(self._pictures.path(video), video.name, whisper.RATE)
+        for time, samples, spans in whisper.speech_windows(audio, start):
             if spans:
-                helper = load_helper(self._settings.speech_model, "whisper", task)
+                processor_and_model = load_helper(self._settings.speech_model, "whisper", task)
                 task.advance(STAGE, time / duration)
-                task.result = task.result + whisper.transcribe(*helper, time, samples, spans)
-            heard = time + len(samples) / whisper.RATE
-            task.advance(STAGE, heard / duration)
-            self._keep(video, heard, task.result)
+                task.result = task.result + whisper.transcribe(*processor_and_model, time, samples, spans)
+            transcribed_until = time + len(samples) / whisper.RATE
+            task.advance(STAGE, transcribed_until / duration)
+            self._save(video, transcribed_until, task.result)
         task.pause()
-        self._keep(video, duration, task.result)
+        self._save(video, duration, task.result)
 
     @property
-    def _key(self) -> str:
+    def _cache_key(self) -> str:
         return f"transcript by {self._settings.speech_model}, {VERSION}"
 
-    def _recall(self, video: Upload) -> tuple[float, list[Passage]]:
-        heard, passages = json.loads(self._cache.get(video.sha256, self._key, ".json") or "[0, []]")
-        return heard, [Passage(*fields) for fields in passages]
+    def _load(self, video: Upload) -> tuple[float, list[Passage]]:
+        """Return (how many seconds are transcribed, the passages so far) from the media cache."""
+        transcribed_until, passages = json.loads(
+            self._cache.get(video.sha256, self._cache_key, ".json") or "[0, []]"
+        )
+        return transcribed_until, [Passage(*fields) for fields in passages]
 
-    def _keep(self, video: Upload, heard: float, passages: list[Passage]) -> None:
+    def _save(self, video: Upload, transcribed_until: float, passages: list[Passage]) -> None:
         self._cache.offer(
-            video.sha256, self._key, ".json", json.dumps([heard, list(map(astuple, passages))]).encode()
+            video.sha256,
+            self._cache_key,
+            ".json",
+            json.dumps([transcribed_until, list(map(astuple, passages))]).encode(),
         )

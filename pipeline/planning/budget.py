@@ -1,4 +1,4 @@
-"""What fits in the context: how many frames a message gets, and what goes when a chat outgrows it."""
+"""Fits a chat into the context window, by limiting each message's frames and compacting old messages."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,8 +10,8 @@ from pipeline.planning.prompting import as_prompted
 from pipeline.settings import Detail
 from pipeline.strings import count
 
-MAX_UNITS = 1024  # for one file, before the context is counted
-REGION_UNITS = 5  # a marked region is asked about at once, and is a close look already
+MAX_UNITS = 1024  # vision encoder passes per file, before the context window is taken into account
+REGION_UNITS = 5  # a marked region is already a close-up, and its question leaves no time to prefill
 
 
 @dataclass(frozen=True)
@@ -26,26 +26,35 @@ class Budget:
 
     @property
     def prompt_limit(self) -> int:
-        """An eighth is kept for the answer. It is fixed, so that no setting moves an earlier compaction."""
+        """The most tokens in a prompt. An eighth of the context window is reserved for the answer.
+
+        The share is fixed, so that changing a setting never changes where earlier turns were compacted.
+        """
         return self.context * 7 // 8
 
     @property
     def media_limit(self) -> int:
-        """For one message. The rest is for talking about them."""
+        """The most media tokens in one message. The rest of the context window is left for text."""
         return self.context * 3 // 4
 
     @property
     def passage_limit(self) -> int:
-        """For one video in one turn: some four minutes of talk, in the default context."""
+        """The most transcript tokens per video and turn: about four minutes of speech by default."""
         return self.context // 8
 
-    def holds_whole(self, transcript: str) -> bool:
-        """With a margin for its heading. The first test spares an hour's text the tokenizer."""
+    def fits_whole_transcript(self, transcript: str) -> bool:
+        """Return whether the transcript fits in `passage_limit`, with a margin for its heading.
+
+        Its length is checked first, to avoid tokenizing an hour of text.
+        """
         limit = self.passage_limit * 9 // 10
         return len(transcript) < 10 * limit and self.costs.text_tokens(transcript) < limit
 
-    def evidence_room(self, messages: Sequence[Message]) -> int:
-        """For the last message. Evidence may push out old text and files, but not the files sent last."""
+    def evidence_limit(self, messages: Sequence[Message]) -> int:
+        """Return the token budget for the last message's evidence.
+
+        Evidence may displace older text and files, but not the files that were sent most recently.
+        """
         *earlier, last = messages
         newest = () if last.media else next((m.media for m in reversed(earlier) if m.media), ())
         fixed = [*(m for m in earlier if m.role == "system"), replace(last, media=last.media or newest)]
@@ -57,13 +66,17 @@ class Budget:
         frames: Callable[[Upload], int],
         sample: Callable[[Upload, int], Shown],
     ) -> tuple[tuple[Shown, ...], list[str]]:
-        """How one message's files are shown, and notices. If they do not fit, the largest give way first."""
+        """Choose the frames and tiles for one message's files. Return them with notices for the user.
+
+        If the files do not fit, the largest are reduced first. `frames` gives a video's preferred number of
+        frames, and `sample` selects a given number of them.
+        """
 
         def draft(upload: Upload, limit: int) -> Shown:
             info = upload.info
             if info.duration is not None:
-                shown = min(frames(upload), limit, self.costs.max_frames or limit)
-                return Shown(upload, times=(info.duration,) * shown, edge=self.frame_edge)
+                frame_count = min(frames(upload), limit, self.costs.max_frames or limit)
+                return Shown(upload, times=(info.duration,) * frame_count, edge=self.frame_edge)
             if info.kind == "subtitles":
                 return Shown(upload)
             return Shown(
@@ -82,34 +95,36 @@ class Budget:
 
         notices = [notice for upload in uploads for notice in upload.info.notices]
         notices += [
-            _reduced(full, shown) for full, shown in zip(wanted, drafts, strict=True) if shown != full
+            _reduction_notice(full, shown)
+            for full, shown in zip(wanted, drafts, strict=True)
+            if shown != full
         ]
         media = [replace(sample(s.upload, len(s.times)), edge=s.edge) if s.times else s for s in drafts]
         return tuple(media), notices
 
     def fit(self, messages: Sequence[Message]) -> tuple[list[Message], str | None]:
-        """The messages to show the model, and a notice if the last one pushed anything out.
+        """Return the messages that fit, and a notice if the last question displaced anything.
 
-        Every earlier compaction is replayed, so the result depends on the conversation alone: a later
-        turn extends the same prompt, and its cached prefix stays valid.
+        Every earlier compaction is replayed, so the result depends on the conversation alone. A later turn
+        therefore extends the same prompt, and still hits the prefix cache.
         """
         system = [message for message in messages if message.role == "system"]
         reserved = sum(self._measure(message).tokens for message in system)
-        kept: list[_Measured] = []
+        entries: list[_Measured] = []
         notice = None
         for message in messages:
             if message.role != "system":
-                kept.append(self._measure(message))
+                entries.append(self._measure(message))
             if message.role == "user":
                 notice = None
-                if reserved + _total(kept) > self.prompt_limit:
-                    kept, notice = self._compact(kept, reserved)
-        if (needed := reserved + _total(kept)) > self.prompt_limit:
+                if reserved + _total(entries) > self.prompt_limit:
+                    entries, notice = self._compact(entries, reserved)
+        if (needed := reserved + _total(entries)) > self.prompt_limit:
             raise ContextLengthError(
                 f"This message needs about {needed:,} tokens and the model has room for "
                 f"{self.prompt_limit:,}; shorten it or attach fewer files."
             )
-        return [*system, *(entry.message for entry in kept)], notice
+        return [*system, *(entry.message for entry in entries)], notice
 
     def _measure(self, message: Message) -> "_Measured":
         text = max(self.costs.text_tokens(message.text), len(message.token_ids))
@@ -117,43 +132,50 @@ class Budget:
         text += self.costs.message_tokens
         if not message.evidence:
             return _Measured(message, text, media)
-        whole = self._measure(as_prompted(message)).tokens
-        return _Measured(message, text, media, whole - text - sum(media))
+        with_evidence = self._measure(as_prompted(message)).tokens
+        return _Measured(message, text, media, with_evidence - text - sum(media))
 
-    def _compact(self, kept: list["_Measured"], reserved: int) -> tuple[list["_Measured"], str]:
-        """Down to half the context: evidence goes first, then old text, then the oldest media."""
+    def _compact(self, entries: list["_Measured"], reserved: int) -> tuple[list["_Measured"], str]:
+        """Shrink the chat to half the context window. Drop evidence first, then old text, then old media."""
         target = self.context // 2 - reserved
-        *earlier, last = kept
+        *earlier, last = entries
         stripped = sum(bool(entry.message.evidence) for entry in earlier)
-        kept = [*(self._measure(replace(entry.message, evidence=())) for entry in earlier), last]
-        total, cut = _total(kept), 0
-        # Whole exchanges, so that the rest still starts with a question.
-        while cut < len(kept) - 1 and (total > target or kept[cut].message.role != "user"):
-            total -= kept[cut].text_tokens
+        entries = [*(self._measure(replace(entry.message, evidence=())) for entry in earlier), last]
+        total, cut = _total(entries), 0
+        # Drop whole exchanges, so that the remaining messages still start with a question.
+        while cut < len(entries) - 1 and (total > target or entries[cut].message.role != "user"):
+            total -= entries[cut].text_tokens
             cut += 1
 
-        # The files of the messages that went move to the first that stays, in their order.
+        # The files of the dropped messages move, in order, to the first remaining message.
         files = [
-            (shown, tokens, age)
-            for age, entry in enumerate(kept[:cut])
+            (shown, tokens, position)
+            for position, entry in enumerate(entries[:cut])
             for shown, tokens in zip(entry.message.media, entry.media_tokens, strict=True)
         ]
-        # Those sent last are what the chat is about, so they go only if nothing else makes room.
-        newest = max((age for age, entry in enumerate(kept) if entry.message.media), default=None)
+        # The newest files are what the chat is about, so they are dropped only if nothing else makes room.
+        newest = max(
+            (position for position, entry in enumerate(entries) if entry.message.media), default=None
+        )
         dropped = []
         while files and total > (self.prompt_limit - reserved if files[0][2] == newest else target):
             shown, tokens, _ = files.pop(0)
             dropped.append(shown.upload.name)
             total -= tokens
 
-        first = kept[cut].message
+        first = entries[cut].message
         first = replace(first, media=(*(shown for shown, _, _ in files), *first.media))
-        gone = [f"what was looked up for {count(stripped, 'earlier question')}"] * bool(stripped)
-        gone += [f"the text of {count(cut, 'earlier message')}"] * bool(cut) + dropped
+        removed = []
+        if stripped:
+            removed.append(f"what was looked up for {count(stripped, 'earlier question')}")
+        if cut:
+            removed.append(f"the text of {count(cut, 'earlier message')}")
+        removed += dropped
         notice = (
-            f"The context is full, so the model no longer sees {', or '.join(gone)}. The saved chat is whole."
+            f"The context is full, so the model no longer sees {', or '.join(removed)}. "
+            "The saved chat is whole."
         )
-        return [self._measure(first), *kept[cut + 1 :]], notice
+        return [self._measure(first), *entries[cut + 1 :]], notice
 
 
 @dataclass(frozen=True)
@@ -172,6 +194,6 @@ def _total(entries: Sequence[_Measured]) -> int:
     return sum(entry.tokens for entry in entries)
 
 
-def _reduced(full: Shown, shown: Shown) -> str:
+def _reduction_notice(full: Shown, shown: Shown) -> str:
     how = f"{len(shown.times)} frames instead of {len(full.times)}" if shown.times else "less detail"
     return f"To fit the context, {shown.upload.name} is shown with {how}."

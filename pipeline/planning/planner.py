@@ -18,7 +18,7 @@ from pipeline.planning.retrieval import Retriever
 from pipeline.planning.times import videos_meant
 from pipeline.strings import well_formed
 
-HEAD_START_SECONDS = 15  # that a short clip's tracks get before its frames are encoded
+HEAD_START_SECONDS = 15  # how long to wait for each track of a short clip before encoding its frames
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Plan:
     notices: list[str]
     evidence: tuple[Evidence, ...] = ()
     sections: Sequence[timeline.Section] = ()  # a timeline is answered from these instead of `messages`
-    is_compacted: bool = False  # a text or a file of the conversation was left out
+    is_compacted: bool = False  # earlier text or files were dropped to fit the context window
 
     def showing(self, turn_id: int | None = None) -> Showing:
-        seen = [s.shown for s in self.sections] or [shown for m in self.messages for shown in m.media]
-        return Showing(self.media, tuple(seen), turn_id, self.evidence)
+        in_context = [s.shown for s in self.sections] or [shown for m in self.messages for shown in m.media]
+        return Showing(self.media, tuple(in_context), turn_id, self.evidence)
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,10 @@ class Planner:
         self._notices += frames.notices(self._media)
 
     def message(self, question: str, evidence: tuple[Evidence, ...] = ()) -> Message:
-        return Message("user", question, _pictures(self._media), evidence=evidence)
+        return Message("user", question, _visual_media(self._media), evidence=evidence)
 
     def start_tracks(self) -> None:
-        """Start the new videos' tracks. A short clip's go first, or its first question would miss them."""
+        """Start the new videos' tracks. Wait for a short clip's, or its first question would miss them."""
         for video in (upload for upload in self._uploads[-1] if upload.info.kind == "video"):
             for source in (source for source in self._catalog.sources.values() if source.is_needed(video)):
                 track = source.track(video, self._subtitles.get(video.id))
@@ -101,15 +101,16 @@ class Planner:
         )
         if evidence := retriever.retrieve():
             messages, compaction_notice = self._fit(question, evidence)
-            if compaction_notice:  # it removed earlier evidence, which this question may have relied on
+            if compaction_notice:  # compaction removed earlier evidence, which this question may need
                 without_evidence = [replace(message, evidence=()) for message in retriever.messages]
                 retriever = replace(retriever, messages=without_evidence)
                 evidence = retriever.retrieve()
                 messages, compaction_notice = self._fit(question, evidence)
         notices = [*self._notices, *retriever.notices, *filter(None, [compaction_notice])]
-        kept, sent = ([(m.text, m.media) for m in each] for each in (messages[:-1], self._earlier))
+        fitted = [(message.text, message.media) for message in messages[:-1]]
+        original = [(message.text, message.media) for message in self._earlier]
         return Plan(
-            self._media, list(map(as_prompted, messages)), notices, evidence, is_compacted=kept != sent
+            self._media, list(map(as_prompted, messages)), notices, evidence, is_compacted=fitted != original
         )
 
     def plan_timeline(self, command: str) -> Plan:
@@ -137,14 +138,14 @@ def _messages(turns: Sequence[Turn], system: str) -> list[Message]:
     messages = [Message("system", system)] if system else []
     for turn in turns:
         if timeline.is_command(turn.question):
-            messages.append(Message("user", timeline.AS_QUESTION, _pictures(turn.media)))
+            messages.append(Message("user", timeline.AS_QUESTION, _visual_media(turn.media)))
         else:
-            messages.append(Message("user", turn.question, _pictures(turn.media), evidence=turn.evidence))
-        # An empty answer is left out, or the model would learn to give one.
+            messages.append(Message("user", turn.question, _visual_media(turn.media), evidence=turn.evidence))
+        # An empty answer is left out, because the model would imitate it.
         if turn.answer and turn.answer.answer:
             messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
     return messages
 
 
-def _pictures(media: Sequence[Shown]) -> tuple[Shown, ...]:
+def _visual_media(media: Sequence[Shown]) -> tuple[Shown, ...]:
     return tuple(shown for shown in media if shown.upload.info.kind != "subtitles")

@@ -1,4 +1,4 @@
-"""A message with its evidence as plain media and text, which is all that a family knows."""
+"""Expands a message's evidence into plain media and text, since a model family knows nothing of evidence."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ from pipeline.strings import clock
 
 
 def as_prompted(message: Message) -> Message:
+    """Return the message with its evidence frames added to its media, and its passages to its text."""
     if not message.evidence:
         return message
     frames = [Shown(evidence.upload, evidence.times) for evidence in message.evidence if evidence.times]

@@ -17,7 +17,7 @@ from pipeline.planning.prompting import as_line
 from pipeline.strings import clock
 
 MAX_MATCHED_FRAMES = 3  # over all videos
-NEAR_BEST = 3.0  # in logits: a match that is further below the best is not worth encoding a frame for
+MAX_SCORE_GAP = 3.0  # in logits: a match that is further below the best is not worth encoding a frame for
 MAX_RANGE_FRAMES = 8  # for all the times that one question names
 MAX_MATCHED_PASSAGES = 4  # each comes with its neighbours
 LATE_SECONDS = 0.5  # a player rounds the duration, so a typed time may lie this far past the end
@@ -26,7 +26,7 @@ NEARBY_SECONDS = 2  # a passage this close to a named time belongs to it
 
 @dataclass
 class Retriever:
-    """One search for one question. It knows the sources only as `EvidenceSource`."""
+    """Searches the evidence sources for one question, using only the `EvidenceSource` interface."""
 
     frames: FrameSelector
     sources: Sequence[EvidenceSource]
@@ -41,7 +41,12 @@ class Retriever:
     def retrieve(self) -> tuple[Evidence, ...]:
         question = self.messages[-1].text
         uploads = [[shown.upload for shown in message.media] for message in self.messages]
-        videos = {upload.sha256: upload for own in uploads for upload in own if upload.info.kind == "video"}
+        videos = {
+            upload.sha256: upload
+            for message_uploads in uploads
+            for upload in message_uploads
+            if upload.info.kind == "video"
+        }
         ranges = {video.sha256: self._named_ranges(video) for video in times.videos_meant(question, uploads)}
         # A question that names a time or marks a region already says where to look.
         is_located = any(ranges.values()) or any(upload.info.origin for upload in uploads[-1])
@@ -49,30 +54,30 @@ class Retriever:
 
         all_wanted, frame_matches = [], []
         for sha256, video in videos.items():
-            own_ranges = ranges.get(sha256, [])
+            video_ranges = ranges.get(sha256, [])
             all_wanted.append(wanted := WantedEvidence(video))
-            for time_range in own_ranges if self._adds_frames else ():
-                wanted.times += self._frames_in(video, time_range, MAX_RANGE_FRAMES // len(own_ranges))
+            for time_range in video_ranges if self._adds_frames else ():
+                wanted.times += self._frames_in(video, time_range, MAX_RANGE_FRAMES // len(video_ranges))
             for source in (source for source in self.sources if source.is_needed(video)):
                 # A track is started even when this question will not search it, for the questions to come.
                 track = source.track(video, self.subtitles.get(video.id))
                 if source.has_text:
-                    self._add_passages(wanted, source, track, own_ranges, keywords)
+                    self._add_passages(wanted, source, track, video_ranges, keywords)
                 elif keywords:
                     _, matches = self._search(source, track, keywords, MAX_MATCHED_FRAMES)
                     frame_matches += [(match, wanted) for match in matches]
 
         best = sorted(frame_matches, key=lambda pair: -pair[0].score)[:MAX_MATCHED_FRAMES]
         for match, wanted in best:
-            if match.score > best[0][0].score - NEAR_BEST:
+            if match.score > best[0][0].score - MAX_SCORE_GAP:
                 wanted.times.append(match.time)
-        evidence, notices = fit_evidence(self.budget.evidence_room(self.messages), all_wanted, self.budget)
+        evidence, notices = fit_evidence(self.budget.evidence_limit(self.messages), all_wanted, self.budget)
         self.notices += notices
         return evidence
 
     @property
     def _adds_frames(self) -> bool:
-        """A request that asks only for text gets no frames beyond the overview."""
+        """Whether to retrieve frames beyond the overview. A request with only text sources gets none."""
         return any(not source.has_text for source in self.sources)
 
     def _named_ranges(self, video: Upload) -> list[TimeRange]:
@@ -96,7 +101,7 @@ class Retriever:
     def _search(
         self, source: EvidenceSource, track: Track, keywords: list[str], limit: int
     ) -> tuple[bool, list[Match]]:
-        """Return (whether the track was complete, its strong matches), and note why it may have missed some."""
+        """Return (whether the track was complete, its strong matches). Add a notice if any may be missing."""
         if source.name in self.wait_for:
             track.task.wait(self.stop, self.on_progress)
         is_complete = track.task.is_complete
@@ -123,11 +128,13 @@ class Retriever:
         passages, matched = track.passages, [match.passage for match in matches if match.passage is not None]
         with_neighbours = [*matched, *(index + side for index in matched for side in (1, -1))]
         chosen = [passages[index] for index in with_neighbours if 0 <= index < len(passages)]
-        chosen += [passage for passage in passages if any(_is_near(passage, each) for each in ranges)]
+        chosen += [
+            passage for passage in passages if any(_is_near(passage, time_range) for time_range in ranges)
+        ]
 
         earlier = [evidence for message in self.messages for evidence in message.evidence]
         already_shown = {p for e in earlier if e.upload.sha256 == video.sha256 for p in e.passages}
-        if is_complete and self.budget.holds_whole("".join(map(as_line, passages))):
+        if is_complete and self.budget.fits_whole_transcript("".join(map(as_line, passages))):
             chosen += [passage for passage in passages if passage not in already_shown]
         elif not (chosen or already_shown or ranges):  # a general question gets a sample of every part
             chosen = [passages[index] for index in _evenly_spread(len(passages))]

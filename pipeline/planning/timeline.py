@@ -1,4 +1,4 @@
-"""A video described section by section. The times come from its cuts, and only the words from the model."""
+"""Describes a video section by section. The times come from its cuts, and only the words from the model."""
 
 import math
 import threading
@@ -15,7 +15,7 @@ from pipeline.media.scan import Shots
 from pipeline.strings import clock
 
 COMMAND = "/timeline"
-AS_QUESTION = "Describe the video section by section, with times."  # what later turns see in its place
+AS_QUESTION = "Describe the video section by section, with times."  # replaces the command in prompts
 SECTION_QUESTION = "Describe this briefly."
 MAX_SECTIONS = 12
 SECTION_FRAMES = 2
@@ -34,19 +34,19 @@ def is_command(question: str) -> bool:
 
 
 def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) -> list[Section]:
-    """Each shows the overview's frames where it has some."""
+    """Split a video into sections. Each uses frames of the overview if it has any, since they are cached."""
     duration = video.info.duration or 0
-    firsts = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MAX_SECTIONS))
-    starts = [0.0, *shots.starts[firsts[1:]].tolist()]
-    found = []
-    for first, start, end in zip(firsts, starts, [*starts[1:], duration], strict=True):
-        own = [time for time in overview if start <= time < end] or shots.times[first:][
-            shots.times[first:] < end
-        ].tolist()
-        count = min(len(own), SECTION_FRAMES)
-        times = tuple(own[int((part + 0.5) * len(own) / count)] for part in range(count))
-        found.append(Section(start, end, Shown(video, times, edge=edge)))
-    return found
+    first_shots = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MAX_SECTIONS))
+    starts = [0.0, *shots.starts[first_shots[1:]].tolist()]
+    result = []
+    for first, start, end in zip(first_shots, starts, [*starts[1:], duration], strict=True):
+        frame_times = [time for time in overview if start <= time < end]
+        if not frame_times:
+            frame_times = shots.times[first:][shots.times[first:] < end].tolist()
+        count = min(len(frame_times), SECTION_FRAMES)
+        times = tuple(frame_times[int((part + 0.5) * len(frame_times) / count)] for part in range(count))
+        result.append(Section(start, end, Shown(video, times, edge=edge)))
+    return result
 
 
 def describe(
@@ -60,7 +60,8 @@ def describe(
     text, answers = "", []
     for number, section in enumerate(parts, 1):
         yield Progress("Describing", number, len(parts))
-        label = "\n" * bool(text) + f"{clock(section.start)}\N{EN DASH}{clock(section.end)} "
+        separator = "\n" if text else ""
+        label = f"{separator}{clock(section.start)}\N{EN DASH}{clock(section.end)} "
         messages = [Message("user", SECTION_QUESTION, (section.shown,))]
         with closing(answerer.answer(replace(request, messages=messages, settings=brief), stop)) as events:
             for event in events:
@@ -88,21 +89,24 @@ def describe(
 
 
 def _section_starts(shots: Shots, duration: float, count: int) -> list[int]:
-    """Neighbours are merged, those that lose the least first (Ward's method), until `count` are left."""
-    firsts = list(range(len(shots.starts)))
+    """Return the index of each section's first shot.
+
+    Adjacent shots are merged by Ward's method, the cheapest merge first, until `count` sections remain.
+    """
+    first_shots = list(range(len(shots.starts)))
     means = list(shots.glances.astype(np.float32))
     seconds = np.diff(shots.starts, append=duration).clip(0.01).tolist()
 
     def loss(i: int) -> float:
-        share = seconds[i] * seconds[i + 1] / (seconds[i] + seconds[i + 1])
-        return float(share * np.square(means[i] - means[i + 1]).mean())
+        weight = seconds[i] * seconds[i + 1] / (seconds[i] + seconds[i + 1])
+        return float(weight * np.square(means[i] - means[i + 1]).mean())
 
-    losses = list(map(loss, range(len(firsts) - 1)))
-    while len(firsts) > count:
+    losses = list(map(loss, range(len(first_shots) - 1)))
+    while len(first_shots) > count:
         i = int(np.argmin(losses))
         means[i] = np.average(means[i : i + 2], 0, seconds[i : i + 2])
         seconds[i] += seconds[i + 1]
-        del firsts[i + 1], means[i + 1], seconds[i + 1], losses[i]
-        for near in {max(i - 1, 0), i} & set(range(len(losses))):
-            losses[near] = loss(near)
-    return firsts
+        del first_shots[i + 1], means[i + 1], seconds[i + 1], losses[i]
+        for neighbour in {max(i - 1, 0), i} & set(range(len(losses))):
+            losses[neighbour] = loss(neighbour)
+    return first_shots

@@ -1,4 +1,4 @@
-"""Times as people and models write them, and which video they mean."""
+"""Parses the times that people and models write in text, and works out which video they refer to."""
 
 import re
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ PATTERN = re.compile(
 
 
 def seconds(text: str, unit: str = "s") -> float:
-    """Of one time in any of those forms. `unit` is for a bare number."""
+    """Parse one time, such as "1:23" or "2 min 5 s", into seconds. A bare number is taken in `unit`."""
     if ":" in text:
         return sum(float(part) * 60**power for power, part in enumerate(reversed(text.split(":"))))
     numbers = re.findall(_NUMBER, text) or ["1"]
@@ -38,23 +38,23 @@ def seconds(text: str, unit: str = "s") -> float:
 
 
 def spans_in(question: str, duration: float) -> list[tuple[float, float]]:
-    """Each stretch that it names, in a video of that length. A single time is a stretch that ends at once."""
+    """Return each (start, end) range that the question names. For a single time, start equals end."""
     spans = []
-    for found in PATTERN.finditer(" ".join(question.split())):
-        if found["end"]:
-            length = min(seconds(found["length"]), duration)
-            spans.append((0.0, length) if found["end"].lower() == "first" else (duration - length, duration))
-        elif last := found["and"] or found["to"]:
-            unit = (re.findall(r"(?<![a-z])[hms]", last.lower()) or ["s"])[0]
-            start, end = sorted([seconds(found["between"] or found["from"], unit), seconds(last)])
+    for match in PATTERN.finditer(" ".join(question.split())):
+        if match["end"]:
+            length = min(seconds(match["length"]), duration)
+            spans.append((0.0, length) if match["end"].lower() == "first" else (duration - length, duration))
+        elif end_text := match["and"] or match["to"]:
+            unit = (re.findall(r"(?<![a-z])[hms]", end_text.lower()) or ["s"])[0]
+            start, end = sorted([seconds(match["between"] or match["from"], unit), seconds(end_text)])
             spans.append((start, end))
         else:
-            spans.append((time := seconds(found["at"] or found["clock"]), time))
+            spans.append((time := seconds(match["at"] or match["clock"]), time))
     return list(dict.fromkeys(spans))
 
 
 def videos_meant(text: str, messages: Sequence[Sequence[Upload]]) -> list[Upload]:
-    """The video that `text` names last, or else those of the latest message that has any."""
+    """Return the video that `text` names last, or else the videos of the latest message that has any."""
     if named := video_named(text, messages):
         return [named]
     groups = ([upload for upload in uploads if upload.info.kind == "video"] for uploads in reversed(messages))
@@ -63,13 +63,16 @@ def videos_meant(text: str, messages: Sequence[Sequence[Upload]]) -> list[Upload
 
 def video_named(text: str, messages: Sequence[Sequence[Upload]]) -> Upload | None:
     videos = [upload for uploads in reversed(messages) for upload in uploads if upload.info.kind == "video"]
-    last = max(videos, key=lambda video: _named_at(video.name, text), default=None)
-    return last if last and _named_at(last.name, text) >= 0 else None
+    last = max(videos, key=lambda video: _last_mention(video.name, text), default=None)
+    return last if last and _last_mention(last.name, text) >= 0 else None
 
 
-def _named_at(name: str, text: str) -> int:
-    """Where the last mention ends, or -1. It may lack the extension, unless that leaves a plain word."""
+def _last_mention(name: str, text: str) -> int:
+    """Return the offset in `text` at which the last mention of a file name ends, or -1.
+
+    A mention may omit the extension, unless that leaves an ordinary word or number.
+    """
     stem = PurePath(name).stem
-    names = [name, *[stem] * (not stem.isalpha() and not stem.isdigit())]
+    names = [name] if stem.isalpha() or stem.isdigit() else [name, stem]
     pattern = rf"(?<![\w-])(?:{'|'.join(map(re.escape, names))})(?![\w-])"
-    return max((found.end() for found in re.finditer(pattern, text, re.IGNORECASE)), default=-1)
+    return max((match.end() for match in re.finditer(pattern, text, re.IGNORECASE)), default=-1)

@@ -1,1 +1,1 @@
-"""Threads: the compute thread, background tasks, and bridges between blocking and async code."""
+"""Provides the compute thread, background tasks, and bridges between blocking and async code."""

@@ -1,4 +1,4 @@
-"""Work that blocks, as an asynchronous stream."""
+"""Adapts a blocking generator to an async iterator."""
 
 import asyncio
 import threading
@@ -11,7 +11,10 @@ T = TypeVar("T")
 
 
 class AsyncStream(Generic[T]):
-    """On a thread of its own, so that long answers never use up a shared pool. `close` sets its stop."""
+    """Runs `work` on a dedicated thread, so that long answers never exhaust a shared thread pool.
+
+    `close` sets the stop event that `work` is given.
+    """
 
     def __init__(self, work: Callable[[threading.Event], Generator[T, None, None]]) -> None:
         self._stop = threading.Event()
@@ -33,15 +36,15 @@ class AsyncStream(Generic[T]):
         self._stop.set()
 
     def _run(self, work: Callable[[threading.Event], Generator[T, None, None]]) -> None:
-        last: Exception = StopAsyncIteration()
+        final_item: Exception = StopAsyncIteration()
         try:
             with closing(work(self._stop)) as items:
                 for item in items:
                     self._put(item)
         except Exception as error:
-            last = error
-        self._put(last)
+            final_item = error
+        self._put(final_item)
 
     def _put(self, item: T | Exception) -> None:
-        with suppress(RuntimeError):  # the loop has ended with the server
+        with suppress(RuntimeError):  # the event loop is closed once the server has shut down
             self._loop.call_soon_threadsafe(self._items.put_nowait, item)

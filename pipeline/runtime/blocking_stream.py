@@ -1,4 +1,4 @@
-"""An asynchronous stream from another machine, as a generator that Stop ends at once."""
+"""Adapts an async network stream to a blocking generator that can be stopped at any moment."""
 
 import asyncio
 import threading
@@ -13,11 +13,14 @@ POLL_SECONDS = 0.05
 
 
 def iterate_blocking(stream: AsyncGenerator[T, None], stop: threading.Event) -> Generator[T, None, None]:
-    """A blocking read could not be interrupted. Ending this cancels the stream where it waits."""
+    """Yield the stream's items. Setting `stop` or closing the generator cancels a pending read.
+
+    The stream is async because a blocking read could not be interrupted.
+    """
     ended = threading.Event()
 
-    async def following() -> list[T]:
-        """Empty at the end, or once stopped."""
+    async def next_item() -> list[T]:
+        """Return a list that holds the next item, or an empty list if the stream ended or was stopped."""
         task = asyncio.ensure_future(anext(stream))
         while not (task.done() or stop.is_set() or ended.is_set()):
             await asyncio.wait([task], timeout=POLL_SECONDS)
@@ -26,10 +29,11 @@ def iterate_blocking(stream: AsyncGenerator[T, None], stop: threading.Event) -> 
             return [await task]
         return []
 
-    with ThreadPoolExecutor(1) as thread:  # the caller's may be running a loop of its own, as in a notebook
+    # The caller's thread may already be running an event loop, as in a notebook, so use another thread.
+    with ThreadPoolExecutor(1) as thread:
         runner = asyncio.Runner()
         try:
-            while items := thread.submit(runner.run, following()).result():
+            while items := thread.submit(runner.run, next_item()).result():
                 yield items[0]
         finally:
             ended.set()

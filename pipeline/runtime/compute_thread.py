@@ -1,4 +1,4 @@
-"""The one thread that computes, so that the cores are never oversubscribed."""
+"""Runs all engines on a single compute thread, so that the cores are never oversubscribed."""
 
 import threading
 from typing import Any, Protocol, TypeVar
@@ -13,11 +13,11 @@ class Stepper(Protocol[RequestT]):
     def submit(self, request: RequestT, /) -> None: ...
 
     def step(self) -> None:
-        """Never raises: a failure belongs to a request."""
+        """Run one step. This must never raise: a failure is reported through the request that it affects."""
 
 
 class ComputeThread:
-    """Steps every engine that has work, in turn. The thread starts with the first request."""
+    """Steps every engine that has work, round-robin. The thread starts with the first request."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -34,7 +34,7 @@ class ComputeThread:
             if engine not in self._engines:
                 self._engines.append(engine)
             if self._thread is None or not self._thread.is_alive():
-                self._thread = threading.Thread(target=self._run, name="frametalk-worker", daemon=True)
+                self._thread = threading.Thread(target=self._run, name="frametalk-compute", daemon=True)
                 self._thread.start()
             self._changed.notify()
 
@@ -43,7 +43,7 @@ class ComputeThread:
             self._step_all()
 
     def _step_all(self) -> None:
-        # A function of its own, so that no local keeps a closed model alive while the thread waits.
+        # This is a separate function so that no local variable keeps an evicted model alive during the wait.
         with self._changed:
             self._engines = [engine for engine in self._engines if engine.has_work]
             self._changed.wait_for(lambda: self._engines)

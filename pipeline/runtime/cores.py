@@ -1,4 +1,4 @@
-"""How many threads to compute on."""
+"""Determines how many threads to compute on."""
 
 from functools import cache
 
@@ -7,5 +7,5 @@ import joblib
 
 @cache
 def cores() -> int:
-    """Those that this process may use. Left alone, the libraries would ignore a container's CPU quota."""
+    """Return how many cores this process may use. The compute libraries ignore a container's CPU quota."""
     return int(joblib.cpu_count())

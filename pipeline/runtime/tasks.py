@@ -1,8 +1,8 @@
-"""Long work on an upload that no answer has to wait for: its transcript, its index, its preview.
+"""Runs background tasks on uploads, such as building a transcript, an index or a preview.
 
-Each task has a thread, so that it can be plain code around a library's own loop. But the tasks take
-turns, and all stand still at their next `pause` while the worker has anything to do. So the cores are
-shared for no longer than one layer of a model or one frame of a video.
+Each task has its own thread, so that it can be ordinary code around a library's loop. But scheduling is
+cooperative: one task runs at a time, for one time slice, and every task blocks at its next `pause` while the
+compute thread has work. So a task competes with an answer for at most one model layer or one video frame.
 """
 
 import atexit
@@ -25,23 +25,28 @@ T = TypeVar("T")
 
 TIME_SLICE_SECONDS = 1.0
 POLL_SECONDS = 0.02
-RETRY_SECONDS = 300  # after a failure, such as a download without a network
-MAX_ENDED_TASKS = 32  # that are remembered with their results
+RETRY_SECONDS = 300  # how soon a failed task may run again, for example after a download failed offline
+MAX_ENDED_TASKS = 32  # how many ended tasks are kept in memory with their results
 
-# Importing transformers replaces its module, and building a model patches torch for every thread.
+# Hold this while importing transformers or building a model. Neither is thread-safe: the import replaces
+# its own module, and building a model patches torch for every thread.
 MODEL_BUILD_LOCK = threading.RLock()
 
-_turns: deque["Task"] = deque()  # the first may compute
-_urgent: list[None] = []  # an entry for each `foreground` block
-_here = threading.local()
+_run_queue: deque["Task"] = deque()  # the task at the front has the current time slice
+_foreground_blocks: list[None] = []  # one entry per active `foreground` block
+_thread_state = threading.local()
 
 
 class _Cancelled(BaseException):
-    """Not an Exception, so that no handler on its way takes it for a damaged file."""
+    """Unwinds a cancelled task. It is not an `Exception`, so no handler mistakes it for a damaged file."""
 
 
 class Task(Generic[T]):
-    """`result` is what there is so far. The task ends by itself if its file is deleted."""
+    """A background task on one file. It cancels itself if the file is deleted.
+
+    `result` holds the partial result while the task runs. An urgent task does not wait for a time slice, and
+    pauses the tasks that do.
+    """
 
     def __init__(self, file: Path, progress: Progress, result: T, is_urgent: bool = False) -> None:
         self.progress = progress
@@ -49,11 +54,11 @@ class Task(Generic[T]):
         self.error = ""
         self.ended = threading.Event()
         self.is_cancelled = False
-        self.seconds = 0.0  # of its own turns
+        self.seconds = 0.0  # the total length of this task's time slices
         self._file = file
         self._waiters: set[int] = set()  # thread ids
         self._is_urgent = is_urgent
-        self._turn_began = self._resumed = self._ended_at = time.monotonic()
+        self._slice_started_at = self._resumed_at = self._ended_at = time.monotonic()
 
     @property
     def is_complete(self) -> bool:
@@ -61,8 +66,9 @@ class Task(Generic[T]):
 
     @property
     def is_stale(self) -> bool:
-        is_due = self.error and time.monotonic() - self._ended_at > RETRY_SECONDS
-        return self.ended.is_set() and bool(self.is_cancelled or is_due)
+        """Whether the task should be replaced, because it was cancelled or its failure is due a retry."""
+        is_retry_due = self.error and time.monotonic() - self._ended_at > RETRY_SECONDS
+        return self.ended.is_set() and bool(self.is_cancelled or is_retry_due)
 
     def wait(
         self, stop: threading.Event, on_progress: ProgressCallback, seconds: float = float("inf")
@@ -80,36 +86,39 @@ class Task(Generic[T]):
             self.is_cancelled = True
 
     def advance(self, stage: str, share: float) -> None:
+        """Record the fraction of the work that is done, and then `pause`."""
         self.progress = Progress(stage, min(int(100 * share), 99), 100, self.progress.file)
         self.pause()
 
     def pause(self) -> None:
-        """Returns when it is this task's turn."""
+        """Block until this task has a time slice and no other work has priority. Raise if cancelled."""
         now = time.monotonic()
-        if self in _turns:
-            self.seconds += now - self._resumed
-            if now - self._turn_began > TIME_SLICE_SECONDS:
-                _turns.remove(self)
-        if is_new_turn := self not in _turns and not self._is_urgent:
-            _turns.append(self)
+        if self in _run_queue:
+            self.seconds += now - self._resumed_at
+            if now - self._slice_started_at > TIME_SLICE_SECONDS:
+                _run_queue.remove(self)
+        if is_new_slice := self not in _run_queue and not self._is_urgent:
+            _run_queue.append(self)
         while True:
             if self.is_cancelled or not self._file.exists():
                 self.is_cancelled = True
                 raise _Cancelled
-            if self._is_urgent or (_turns[0] is self and not _urgent and not COMPUTE_THREAD.is_busy):
+            if self._is_urgent or (
+                _run_queue[0] is self and not _foreground_blocks and not COMPUTE_THREAD.is_busy
+            ):
                 break
             time.sleep(POLL_SECONDS)
-        self._resumed = time.monotonic()
-        if is_new_turn:
-            self._turn_began = self._resumed
+        self._resumed_at = time.monotonic()
+        if is_new_slice:
+            self._slice_started_at = self._resumed_at
 
-    def yield_slot(self) -> None:
-        """Before waiting for anything else, such as a download. The next `pause` queues again."""
-        if self in _turns:
-            _turns.remove(self)
+    def yield_time_slice(self) -> None:
+        """Leave the run queue before a wait, such as a download. The next `pause` rejoins it."""
+        if self in _run_queue:
+            _run_queue.remove(self)
 
     def run(self, work: Callable[["Task[T]"], None]) -> None:
-        _here.task = self
+        _thread_state.task = self
         try:
             with suppress(_Cancelled), foreground(self._is_urgent):
                 self.pause()
@@ -118,13 +127,13 @@ class Task(Generic[T]):
             log.debug("Background work failed", exc_info=error)
             self.error = str(error) if isinstance(error, FrametalkError) else f"{error_summary(error)}."
         finally:
-            self.yield_slot()
+            self.yield_time_slice()
             self._ended_at = time.monotonic()
             self.ended.set()
 
 
 class TaskQueue:
-    """The tasks of one process, by key. A key holds every setting that changes the task's result."""
+    """Holds a process's tasks by key. A key must include every setting that changes the task's result."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -135,10 +144,13 @@ class TaskQueue:
         return task if task and not task.is_stale else None
 
     def start(self, key: Hashable, task: Task[T], work: Callable[[Task[T]], None] | None) -> Task[T]:
-        """Or return the one that another thread has just started. Without `work`, it has ended already."""
+        """Start the task and return it, or return the task that already has this key.
+
+        If `work` is None, the task's result is already complete, and it is registered as ended.
+        """
         with self._lock:
-            if known := self.get(key):
-                return known
+            if existing := self.get(key):
+                return existing
             for old in [old for old, other in self._tasks.items() if other.ended.is_set()][:-MAX_ENDED_TASKS]:
                 del self._tasks[old]
             self._tasks[key] = task
@@ -160,22 +172,23 @@ class TaskQueue:
         for task in running:
             task.is_cancelled = True
         for task in running:
-            task.ended.wait(5)  # not for a download, which has no pause
+            task.ended.wait(5)  # with a timeout, because a download never pauses to notice the cancellation
         atexit.unregister(self.close)
 
 
 def pause() -> None:
-    """For code that also runs outside a task, where this does nothing."""
-    if task := getattr(_here, "task", None):
+    """Call `Task.pause` on the task that this thread is running. Outside a task, do nothing."""
+    if task := getattr(_thread_state, "task", None):
         task.pause()
 
 
 @contextmanager
 def foreground(is_urgent: bool = True) -> Iterator[None]:
-    """Work that somebody is waiting for, outside the worker. Tasks stand still for it too."""
-    _urgent.extend([None] * is_urgent)
+    """Pause the background tasks during work that a user is waiting for, outside the compute thread."""
+    if is_urgent:
+        _foreground_blocks.append(None)
     try:
         yield
     finally:
         if is_urgent:
-            _urgent.pop()
+            _foreground_blocks.pop()

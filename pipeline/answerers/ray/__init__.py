@@ -1,1 +1,1 @@
-"""Engines as Ray Serve replicas, behind one process that keeps the chats."""
+"""Runs engines as Ray Serve replicas, behind one front-end process that stores the chats."""

@@ -1,4 +1,4 @@
-"""One model's answers from whichever replica is up. If that dies, another takes over in mid-answer."""
+"""Answers from any live replica. If the replica dies in mid-answer, another one resumes the answer."""
 
 import threading
 import time
@@ -21,26 +21,27 @@ from pipeline.runtime.blocking_stream import iterate_blocking
 from pipeline.settings import Detail, Settings
 from pipeline.store.pictures import PictureStore
 
-ALIVE_SECONDS = 10  # for a replica's sign of life
-TIMEOUT_SECONDS = 120  # with none up, for Serve to restart one
-MAX_REPLICA_FAILURES = 3  # under one request, which may be their cause
-PIECE_BYTES = 8 * 2**20
-FACTS = attrgetter("identity", "context", "costs.message_tokens", "costs.max_frames")
+LIVENESS_TIMEOUT_SECONDS = 10  # how long a replica may take to show that it is alive
+TIMEOUT_SECONDS = 120  # how long to wait for Serve to restart a replica when none is up
+MAX_REPLICA_FAILURES = 3  # per request, since the request itself may be what crashes them
+CHUNK_BYTES = 8 * 2**20
+GET_MODEL_INFO = attrgetter("identity", "context", "costs.message_tokens", "costs.max_frames")
 
 
-class _Gone(Exception):
-    """That replica, for now."""
+class _ReplicaUnavailableError(Exception):
+    """The replica did not respond to a liveness check. It may come back later."""
 
 
 class RayAnswerer:
-    """It is its own `TokenCosts`: the tokenizer is on the replicas."""
+    """Forwards requests to the replicas. It also implements `TokenCosts`, since they hold the tokenizer."""
 
     def __init__(self, cluster: Cluster, settings: Settings, pictures: PictureStore) -> None:
         self._cluster, self._settings, self._pictures = cluster, settings, pictures
         cluster.started.wait()
-        with _unwrapping():
-            facts, *_ = [r.result() for r in [h.look_up.remote(settings, FACTS) for h in cluster.handles]]
-        self.identity, self.context, self.message_tokens, self.max_frames = facts
+        with _unwrapping_errors():
+            responses = [handle.look_up.remote(settings, GET_MODEL_INFO) for handle in cluster.handles]
+            model_info, *_ = [response.result() for response in responses]
+        self.identity, self.context, self.message_tokens, self.max_frames = model_info
         self.costs: TokenCosts = self
         self._cost = lru_cache(4096)(self._ask_cost)
 
@@ -69,24 +70,28 @@ class RayAnswerer:
     def _run(
         self, request: AnswerRequest, stop: threading.Event, *, prefill_only: bool
     ) -> Generator[Event, None, None]:
-        """The next replica must repeat the tokens so far, so its text begins with what was passed on."""
+        """Stream a request's events, retrying on another replica if one dies.
+
+        The new replica is forced to repeat the tokens generated so far. The text and the notices that were
+        already yielded are skipped.
+        """
         messages, tokens = request.messages, list(request.forced_tokens)
         first = next(message for message in messages if message.role == "user")
-        chat = first.media[0].upload.sha256 if first.media else str(hash(first.text))
+        chat_key = first.media[0].upload.sha256 if first.media else str(hash(first.text))
         uploads = {shown.upload.sha256: shown.upload for message in messages for shown in message.media}
         text, notices, is_done = "", set[Notice](), False
-        for attempt in self._attempts(chat, stop):
+        for attempt in self._attempts(chat_key, stop):
             with attempt as index:
-                yield from self._send(index, uploads, stop)
+                yield from self._send_files(index, uploads, stop)
                 resumed = replace(request, forced_tokens=tuple(tokens))
                 arguments = self._settings, resumed, time.perf_counter() - request.started, prefill_only
-                repeated = len(text)
+                to_skip = len(text)
                 with closing(
                     iterate_blocking(_stream(self._cluster.handles[index], arguments), stop)
                 ) as events:
                     for event in events:
                         if isinstance(event, Text):
-                            piece, repeated = event.text[repeated:], max(repeated - len(event.text), 0)
+                            piece, to_skip = event.text[to_skip:], max(to_skip - len(event.text), 0)
                             if piece:
                                 text += piece
                                 tokens += event.token_ids
@@ -101,41 +106,43 @@ class RayAnswerer:
         if not is_done:
             yield Done(text, "stopped", tuple(tokens))
 
-    def _send(self, index: int, uploads: dict[str, Upload], stop: threading.Event) -> Iterator[Progress]:
+    def _send_files(
+        self, index: int, uploads: dict[str, Upload], stop: threading.Event
+    ) -> Iterator[Progress]:
         handle = self._cluster.handles[index]
-        for sha256 in _lacking(handle, list(uploads)):
+        for sha256 in _missing_files(handle, list(uploads)):
             yield Progress("Sending", file=uploads[sha256].name)
             with (
                 self._cluster.sending(index, sha256),
                 self._pictures.path(uploads[sha256]).open("rb") as file,
             ):
-                is_wanted = bool(_lacking(handle, [sha256]))  # unless another question has just sent it
-                while is_wanted and not stop.is_set():
-                    offset, piece = file.tell(), file.read(PIECE_BYTES)
-                    handle.receive.remote(sha256, offset, piece).result(timeout_s=TIMEOUT_SECONDS)
-                    is_wanted = bool(piece)
+                should_send = bool(_missing_files(handle, [sha256]))  # another request may have just sent it
+                while should_send and not stop.is_set():
+                    offset, chunk = file.tell(), file.read(CHUNK_BYTES)
+                    handle.receive.remote(sha256, offset, chunk).result(timeout_s=TIMEOUT_SECONDS)
+                    should_send = bool(chunk)
 
     def _ask_cost(self, method: str, *arguments: object) -> Any:
         return self._look_up(lambda answerer: getattr(answerer.costs, method)(*arguments))
 
-    def _look_up(self, question: Callable[[Any], Any]) -> Any:
+    def _look_up(self, query: Callable[[Any], Any]) -> Any:
         for attempt in self._attempts("costs", threading.Event()):
             with attempt as index:
-                _lacking(handle := self._cluster.handles[index], [])
-                return handle.look_up.remote(self._settings, question).result()
+                _missing_files(handle := self._cluster.handles[index], [])
+                return handle.look_up.remote(self._settings, query).result()
         raise AssertionError("attempts end only when they are stopped")
 
-    def _attempts(self, chat: str, stop: threading.Event) -> Iterator[AbstractContextManager[int]]:
-        """Each gives a replica, and swallows its death."""
+    def _attempts(self, chat_key: str, stop: threading.Event) -> Iterator[AbstractContextManager[int]]:
+        """Yield one context manager per attempt. It picks a replica and suppresses that replica's death."""
         deaths, deadline = 0, time.monotonic() + TIMEOUT_SECONDS
 
         @contextmanager
         def attempt() -> Iterator[int]:
             nonlocal deaths, deadline
-            with self._cluster.replica_for(chat) as index, _unwrapping():
+            with self._cluster.replica_for(chat_key) as index, _unwrapping_errors():
                 try:
                     yield index
-                except _Gone:
+                except _ReplicaUnavailableError:
                     self._cluster.mark_down(index)
                 except (RayActorError, RayServeException, FileNotFoundError, TimeoutError):
                     self._cluster.mark_down(index)
@@ -149,15 +156,18 @@ class RayAnswerer:
             yield attempt()
 
 
-def _lacking(handle: Any, hashes: list[str]) -> list[str]:
-    """Serve would hold a request for a dead replica until it is back."""
+def _missing_files(handle: Any, hashes: list[str]) -> list[str]:
+    """Return the hashes of the files that the replica lacks. This doubles as the liveness check.
+
+    It needs a timeout, because Serve holds a request for a dead replica until the replica is back.
+    """
     response = handle.missing_files.remote(hashes)
     try:
-        return list(response.result(timeout_s=ALIVE_SECONDS))
+        return list(response.result(timeout_s=LIVENESS_TIMEOUT_SECONDS))
     except (TimeoutError, RayActorError, RayServeException) as error:
         response.cancel()
-        time.sleep(0.2)  # where it fails at once, and so do all the others
-        raise _Gone from error
+        time.sleep(0.2)  # avoids a busy loop when every replica fails immediately
+        raise _ReplicaUnavailableError from error
 
 
 async def _stream(handle: Any, arguments: Sequence[object]) -> AsyncGenerator[Event, None]:
@@ -170,8 +180,8 @@ async def _stream(handle: Any, arguments: Sequence[object]) -> AsyncGenerator[Ev
 
 
 @contextmanager
-def _unwrapping() -> Iterator[None]:
-    """Ray puts a traceback into the message of whatever a replica raises."""
+def _unwrapping_errors() -> Iterator[None]:
+    """Turn Ray's errors into one-line errors. Ray adds a traceback to whatever a replica raises."""
     try:
         yield
     except RayTaskError as error:

@@ -1,4 +1,4 @@
-"""One replica. It keeps nothing that its front cannot send again."""
+"""A Ray Serve replica. It holds no state that the front-end process cannot send again."""
 
 import asyncio
 import os
@@ -22,15 +22,15 @@ from pipeline.settings import Settings
 from pipeline.store.caches import open_caches
 from pipeline.store.pictures import PictureStore
 
-FILES_BYTES = 20 * 10**9  # of copies, beyond those in use
-RECENT_SECONDS = 600  # a copy this fresh may be about to be asked about
+MAX_FILES_BYTES = 20 * 10**9  # for copies of uploads; files that are in use or recent may exceed it
+RECENT_SECONDS = 600  # a file this recent is not evicted, because its question may be about to arrive
 
 
 class Replica:
-    """Each method that takes `settings` loads that model if need be."""
+    """Serves models from its own pool. Each method that takes `settings` loads that model if needed."""
 
     def __init__(self, settings: Settings, threads: int, budget: int) -> None:
-        os.environ["LOKY_MAX_CPU_COUNT"] = str(threads)  # what `cores` reads
+        os.environ["LOKY_MAX_CPU_COUNT"] = str(threads)  # this limits `cores()`, through joblib
         self._folder = tempfile.TemporaryDirectory(prefix="frametalk-replica-")
         self._files = Path(self._folder.name)
         weights_cache, media_cache = open_caches(settings)
@@ -40,18 +40,18 @@ class Replica:
         self._in_use = Counter[str]()
 
     def __del__(self) -> None:
-        """Serve calls this, and then kills the process."""
+        """Delete the copied files. Serve calls this before it kills the process."""
         self._folder.cleanup()
 
     async def missing_files(self, hashes: Sequence[str]) -> list[str]:
-        """Also the sign of life."""
+        """Return the hashes of the files that are not here, and mark the others as recently used."""
         for sha256 in hashes:
             if self._path(sha256).exists():
                 self._path(sha256).touch()
         return [sha256 for sha256 in hashes if not self._path(sha256).exists()]
 
     async def receive(self, sha256: str, offset: int, chunk: bytes) -> None:
-        """A file's next piece. An empty one ends it."""
+        """Append the next chunk of a file. An empty chunk completes the file."""
         partial = self._path(f"{sha256}.partial")
         if offset != (partial.stat().st_size if offset else 0):
             raise FileNotFoundError("the pieces before went to a replica that has died since")
@@ -62,10 +62,10 @@ class Replica:
         if not chunk:
             partial.replace(self._path(sha256))
 
-    async def look_up(self, settings: Settings, question: Callable[[Answerer], Any]) -> Any:
+    async def look_up(self, settings: Settings, query: Callable[[Answerer], Any]) -> Any:
         def work() -> Any:
             with self._using(settings, threading.Event()) as answerer:
-                return question(answerer)
+                return query(answerer)
 
         return await asyncio.to_thread(work)
 
@@ -76,7 +76,10 @@ class Replica:
         elapsed: float,
         prefill_only: bool,
     ) -> AsyncIterator[Event]:
-        """`elapsed` is the request's age in seconds, since clocks differ between nodes. Cancelling stops it."""
+        """Stream the request's events. Cancelling the call stops the request.
+
+        `elapsed` is the request's age in seconds. It replaces the start time, as clocks differ between nodes.
+        """
         request, messages = replace(request, started=time.perf_counter() - elapsed), request.messages
 
         def work(stop: threading.Event) -> Generator[Event, None, None]:
@@ -103,7 +106,8 @@ class Replica:
         return self._models.using(settings, settings.model, stop, lambda progress: None)
 
     def _make_room(self) -> None:
-        room, files = FILES_BYTES, {path: path.stat() for path in self._files.iterdir()}
+        """Evict the least recently used files that are over the size limit."""
+        room, files = MAX_FILES_BYTES, {path: path.stat() for path in self._files.iterdir()}
         for path in sorted(files, key=lambda path: -files[path].st_mtime):
             room -= files[path].st_size
             if (

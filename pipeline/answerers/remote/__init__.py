@@ -1,1 +1,1 @@
-"""Whole answers from an OpenAI-compatible server."""
+"""Gets answers from a remote OpenAI-compatible server."""

@@ -1,4 +1,4 @@
-"""A conversation to a remote model: the frames are chosen here, and go as images."""
+"""Sends a conversation to a remote model. Video frames are selected locally and sent as images."""
 
 import base64
 import io
@@ -24,13 +24,14 @@ from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Detail, Settings
 from pipeline.store.pictures import PictureReader, PictureStore
 from pipeline.strings import clock, well_formed
 
-DEFAULT_CONTEXT = 16_384  # where the server does not say
-EDGES = {"fast": (384, 768), "balanced": (768, 1536), "exact": (None, None)}  # of a frame, and of a photo
-LOCAL_ONLY = ("adapter", "delta", "chat_template")
+DEFAULT_CONTEXT = 16_384  # used if the server does not report its context length
+# The longest side in pixels of (a video frame, a photo) at each detail level. None keeps the original size.
+EDGES = {"fast": (384, 768), "balanced": (768, 1536), "exact": (None, None)}
+LOCAL_ONLY_SETTINGS = ("adapter", "delta", "chat_template")
 
 
 class EstimatedCosts:
-    """The server's tokenizer is not here. If these fall short, the server says so itself."""
+    """Estimates token counts without the server's tokenizer. The server rejects a prompt that is too long."""
 
     message_tokens = 8
     max_frames: int | None = None
@@ -57,14 +58,14 @@ class _Choice(BaseModel):
     finish_reason: str | None = None
 
 
-class _Cached(BaseModel):
+class _PromptTokensDetails(BaseModel):
     cached_tokens: int | None = None
 
 
 class _Usage(BaseModel):
     prompt_tokens: int = 0
     completion_tokens: int = 0
-    prompt_tokens_details: _Cached | None = None
+    prompt_tokens_details: _PromptTokensDetails | None = None
 
 
 class _Chunk(BaseModel):
@@ -74,9 +75,9 @@ class _Chunk(BaseModel):
 
 class RemoteAnswerer:
     def __init__(self, settings: Settings, pictures: PictureStore) -> None:
-        given = [name for name in LOCAL_ONLY if getattr(settings, name)] + ["quantize"] * (
-            settings.quantize != "auto"
-        )
+        given = [name for name in LOCAL_ONLY_SETTINGS if getattr(settings, name)]
+        if settings.quantize != "auto":
+            given.append("quantize")
         if given:
             raise FrametalkError(
                 f"--{given[0].replace('_', '-')} is not for a remote model; set it on its server."
@@ -97,7 +98,7 @@ class RemoteAnswerer:
     def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
         with closing(PictureReader(self._pictures)) as read:
             sent = _messages(request.messages, partial(_data_url, read, request.detail))
-        body = {"model": self.identity.name, "messages": sent, **_sampling(request.settings)}
+        body = {"model": self.identity.name, "messages": sent, **_sampling_parameters(request.settings)}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         yield Progress("Asking the server")
 
@@ -108,10 +109,8 @@ class RemoteAnswerer:
                 for chunk in map(_Chunk.model_validate, chunks):
                     usage = chunk.usage or usage
                     for choice in (chunk.choices or [])[:1]:
-                        reason, piece = (
-                            choice.finish_reason or reason,
-                            well_formed(choice.delta.content or ""),
-                        )
+                        reason = choice.finish_reason or reason
+                        piece = well_formed(choice.delta.content or "")
                         if piece := piece if text else piece.lstrip():
                             text += piece
                             times.append(time.perf_counter())
@@ -133,10 +132,10 @@ class RemoteAnswerer:
             raise failure
 
     def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
-        yield from ()  # nothing leaves this machine before Send
+        yield from ()  # no file leaves this machine until the user sends a question
 
     def render(self, messages: Sequence[Message]) -> str:
-        """The server's template is not known, so these are the messages as they are sent."""
+        """Return the messages as JSON, without image data, since the server's chat template is unknown."""
         return json.dumps(_messages(messages, lambda shown, number: "…"), ensure_ascii=False)
 
 
@@ -163,8 +162,11 @@ def _messages(messages: Sequence[Message], url: Callable[[Shown, int], str]) -> 
     return sent
 
 
-def _sampling(settings: AnswerSettings) -> dict[str, Any]:
-    """Only what was changed of the rest, since a strict server refuses the names that it does not know."""
+def _sampling_parameters(settings: AnswerSettings) -> dict[str, Any]:
+    """Return the basic parameters, plus any others that differ from their defaults.
+
+    Defaults are left out because a strict server rejects parameters that it does not know.
+    """
     always = {"max_tokens", "temperature", "top_p"}
     fields = settings.model_dump(include=always) | settings.model_dump(
         exclude={"system"}, exclude_defaults=True
@@ -175,6 +177,7 @@ def _sampling(settings: AnswerSettings) -> dict[str, Any]:
 
 
 def _done(text: str, usage: _Usage, seconds: Sequence[float]) -> Done:
+    """Build the final event. `seconds` holds each piece's arrival time, counted from the request's start."""
     tokens = usage.completion_tokens or len(seconds)
     return Done(
         text,
@@ -182,6 +185,6 @@ def _done(text: str, usage: _Usage, seconds: Sequence[float]) -> Done:
         ttft_s=seconds[0] if seconds else None,
         tokens_per_s=(tokens - 1) / (seconds[-1] - seconds[0]) if len(seconds) > 1 else None,
         prompt_tokens=usage.prompt_tokens,
-        cached_tokens=(usage.prompt_tokens_details or _Cached()).cached_tokens or 0,
+        cached_tokens=(usage.prompt_tokens_details or _PromptTokensDetails()).cached_tokens or 0,
         remote_tokens=tokens,
     )

@@ -1,4 +1,4 @@
-"""Talking to the server, and its failures as sentences."""
+"""An HTTP client for an OpenAI-compatible server. It turns every failure into a one-line error."""
 
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -21,22 +21,22 @@ class RemoteClient:
             raise FrametalkError("--backend remote needs --base-url, such as http://127.0.0.1:8000/v1.")
         if name_of(settings.base_url) != settings.base_url:
             raise FrametalkError("--base-url is saved with each answer, so give secrets in --remote-key.")
-        self.url, self._seconds = settings.base_url.rstrip("/"), settings.remote_timeout
+        self.url, self._timeout = settings.base_url.rstrip("/"), settings.remote_timeout
         key = settings.remote_key
         self._options: dict[str, Any] = {
             "headers": {"Authorization": f"Bearer {key.get_secret_value().strip()}"} if key else {},
-            "timeout": httpx.Timeout(self._seconds, connect=min(self._seconds, CONNECT_SECONDS)),
+            "timeout": httpx.Timeout(self._timeout, connect=min(self._timeout, CONNECT_SECONDS)),
         }
 
     def models(self) -> dict[str, dict[str, Any]]:
-        with self._explaining():
+        with self._translating_errors():
             response = httpx.get(f"{self.url}/models", **self._options)
             self._check(response)
             return {str(model["id"]): model for model in response.json()["data"]}
 
     async def stream(self, request: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
-        """Each chunk of a streamed completion."""
-        with self._explaining():
+        """Yield each chunk of a streamed chat completion."""
+        with self._translating_errors():
             async with (
                 httpx.AsyncClient(**self._options) as client,
                 client.stream("POST", f"{self.url}/chat/completions", json=request) as response,
@@ -68,15 +68,15 @@ class RemoteClient:
             raise self.failure(f"answered with status {response.status_code}: {_message(response.text)}")
 
     @contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL) as error:
             raise self.failure(f"cannot be reached ({error_summary(error)})") from error
-        except httpx.LocalProtocolError as error:  # its own message would quote the key
+        except httpx.LocalProtocolError as error:  # httpx's message would reveal the key
             raise FrametalkError("--remote-key has a character that no header can hold.") from error
         except httpx.TimeoutException as error:
-            raise self.failure(f"was silent for {self._seconds:g} s; see --remote-timeout") from error
+            raise self.failure(f"was silent for {self._timeout:g} s; see --remote-timeout") from error
         except httpx.HTTPError as error:
             raise self.failure("broke off its answer") from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -84,7 +84,10 @@ class RemoteClient:
 
 
 def _event_source(response: httpx.Response) -> EventSource:
-    """Accept any content type, and the `error:` field of older llama.cpp servers, which SSE would ignore."""
+    """Read the response as server-sent events, whatever its content type.
+
+    Older llama.cpp servers send an `error:` field, which SSE would ignore, so it becomes an error event.
+    """
 
     async def body() -> AsyncIterator[bytes]:
         last_byte = b"\n"

@@ -1,4 +1,4 @@
-"""Hugging Face's ZeroGPU, where a GPU exists only inside a call, in a forked process."""
+"""Runs on Hugging Face's ZeroGPU, where a GPU is available only during a call, in a forked process."""
 
 import os
 
@@ -8,9 +8,10 @@ def is_zerogpu() -> bool:
 
 
 def announce() -> None:
-    """Tell the hub that this Space uses a GPU. `spaces` does so in `Blocks.launch`, which we never call."""
+    """Tell the hub that this Space uses a GPU. `spaces` would do so in `Blocks.launch`, which we skip."""
     import spaces
 
-    spaces.disable_gradio_auto_wrap()  # or the page's own stream could hold a GPU
-    spaces.GPU(lambda: None)  # it reports only once it knows of a function, and the model's comes later
+    spaces.disable_gradio_auto_wrap()  # otherwise the page's own event stream could hold a GPU
+    # `spaces` reports only if a GPU function is registered, and the model registers its own later.
+    spaces.GPU(lambda: None)
     spaces.zero.startup()

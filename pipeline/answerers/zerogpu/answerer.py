@@ -1,4 +1,4 @@
-"""The parent's side: all that needs no GPU is done here, so that it costs the visitor no quota."""
+"""The parent process's side of ZeroGPU. Work that needs no GPU is done here, to save the visitor's quota."""
 
 import math
 import threading
@@ -21,7 +21,8 @@ from pipeline.models.loaders.zerogpu import HostModel
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureReader, PictureStore
 
-# Guesses, meant to be generous. The hub ends a call that outlasts them, and refuses one past the quota.
+# These are generous guesses for estimating a call's duration. The hub ends a call that outlasts its
+# estimate, and refuses a call whose estimate exceeds the visitor's remaining quota.
 START_SECONDS = 10
 UNITS_PER_SECOND = 10
 TOKENS_PER_SECOND = 20
@@ -39,11 +40,12 @@ class ZeroGpuAnswerer:
         self.costs: TokenCosts = model.family
         self.context = model.context
         self._family, self._pictures, self._cache = model.family, pictures, cache
-        self._fork = GpuWorker(model)
-        fork = weakref.proxy(self._fork)  # `spaces` keeps its functions for ever, and a candidate must go
+        self._worker = GpuWorker(model)
+        # `spaces` never releases a GPU function, so a strong reference would keep an evicted model alive.
+        worker = weakref.proxy(self._worker)
 
         def on_gpu(gpu_request: GpuRequest) -> Iterator[list[Reply]]:
-            yield from fork.run(gpu_request)
+            yield from worker.run(gpu_request)
 
         self._on_gpu = spaces.GPU(on_gpu, duration=seconds_for)
 
@@ -51,41 +53,44 @@ class ZeroGpuAnswerer:
         if request.is_first_turn:
             yield from map(Notice, self._family.template.notices)
         notices: list[str] = []
-        kept = DiskEncoderCache(self._cache, str(self.identity), notices.append)
+        encoder_cache = DiskEncoderCache(self._cache, str(self.identity), notices.append)
         with closing(PictureReader(self._pictures)) as read:
             prompt = self._family.layout(request.messages, read)
             gpu_request = GpuRequest(request, max_new_tokens(request.settings, len(prompt), self.context))
-            visuals = {each.key: each for each in prompt.segments if isinstance(each, VisualSpan)}
+            visuals = {segment.key: segment for segment in prompt.segments if isinstance(segment, VisualSpan)}
             for key, visual in visuals.items():
-                if (embeddings := kept.get(visual)) is not None:
+                if (embeddings := encoder_cache.get(visual)) is not None:
                     gpu_request.embeddings[key] = embeddings
                 elif not stop.is_set():
                     yield Progress("Opening", visual.number, visual.count, visual.name)
                     gpu_request.pixels[key] = visual.pixels()
 
-        so_far, has_ended = Done(answer="", finish="stopped"), False
+        partial_answer, has_ended = Done(answer="", finish="stopped"), False
         with closing(self._replies(gpu_request, stop)) as replies:
             for reply in replies:
                 match reply:
                     case EncodedUnit():
-                        kept.put(visuals[reply.key], reply.embeddings)
+                        encoder_cache.put(visuals[reply.key], reply.embeddings)
                         yield from map(Notice, notices)
                         notices.clear()
                         continue
                     case FrametalkError():
-                        yield from [] if has_ended else [replace(so_far, finish="error")]
+                        if not has_ended:
+                            yield replace(partial_answer, finish="error")
                         raise reply
                     case Text():
-                        tokens = so_far.token_ids + reply.token_ids
-                        so_far = replace(so_far, answer=so_far.answer + reply.text, token_ids=tokens)
+                        tokens = partial_answer.token_ids + reply.token_ids
+                        partial_answer = replace(
+                            partial_answer, answer=partial_answer.answer + reply.text, token_ids=tokens
+                        )
                     case Done():
                         has_ended = True
                 yield reply
         if not has_ended:
-            yield so_far
+            yield partial_answer
 
     def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
-        yield from ()  # a file that is never asked about would use up its visitor's quota
+        yield from ()  # prefilling would spend the visitor's quota on files that may never be asked about
 
     def render(self, messages: Sequence[Message]) -> str:
         return self._family.render(messages)
@@ -101,5 +106,5 @@ class ZeroGpuAnswerer:
                     if stop.is_set():
                         return
         except Exception as error:
-            cause = getattr(error, "message", error)  # Gradio's error, such as for a spent quota
+            cause = getattr(error, "message", error)  # Gradio's errors, such as "out of quota", have one
             yield UpstreamError(f"ZeroGPU could not answer: {error_summary(Exception(cause))}.")

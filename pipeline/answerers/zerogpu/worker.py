@@ -1,4 +1,8 @@
-"""The forked process. Its parent's locks may be held for ever, so it opens no file and starts no thread."""
+"""The forked process's side of ZeroGPU.
+
+Locks that the parent held at the fork are never released here, so this code opens no files and starts no
+threads.
+"""
 
 import threading
 from collections.abc import Callable, Generator
@@ -22,7 +26,11 @@ from pipeline.models.model import Model
 
 @dataclass(frozen=True)
 class GpuRequest:
-    """It is pickled on its way in. Each of the prompt's units is in one of the two, by `VisualSpan.key`."""
+    """A request that is pickled and sent to the forked process.
+
+    Each visual unit of the prompt is keyed by `VisualSpan.key`. It is in `embeddings` if the encoder cache
+    had it, and in `pixels` otherwise.
+    """
 
     request: AnswerRequest
     max_tokens: int
@@ -32,29 +40,29 @@ class GpuRequest:
 
 @dataclass(frozen=True)
 class EncodedUnit:
-    """For the parent to keep on disk."""
+    """A vision encoder output, which is sent to the parent process for its encoder cache."""
 
     key: str
     embeddings: np.ndarray
 
 
-# An error is a reply too: `spaces` passes on only the name of one that is raised.
+# Errors are sent as replies, because `spaces` passes on only the class name of a raised exception.
 Reply = Event | EncodedUnit | FrametalkError
 
 
 class GpuWorker:
-    """`spaces` may use one fork for many errands. Its engine then still has the last prompt's blocks."""
+    """Runs requests on the GPU. If `spaces` reuses a fork, its engine still has the earlier KV blocks."""
 
-    def __init__(self, waiting: HostModel) -> None:
-        self._waiting = waiting
+    def __init__(self, host_model: HostModel) -> None:
+        self._host_model = host_model
 
     @cached_property
-    def _placed(self) -> tuple[Model, Engine]:
-        model = self._waiting.place()
+    def _model_and_engine(self) -> tuple[Model, Engine]:
+        model = self._host_model.place()
         return model, Engine(model.decoder)
 
     def run(self, gpu_request: GpuRequest) -> Generator[list[Reply], None, None]:
-        """Each step's replies, even if there are none: it can be stopped only where it yields."""
+        """Yield each engine step's replies, even if there are none, since it can only stop at a yield."""
         try:
             yield from self._steps(gpu_request)
         except FrametalkError as error:
@@ -63,7 +71,7 @@ class GpuWorker:
             yield [UpstreamError(f"The model could not answer: {error_summary(error)}.")]
 
     def _steps(self, gpu_request: GpuRequest) -> Generator[list[Reply], None, None]:
-        (model, engine), replies = self._placed, list[Reply]()
+        (model, engine), replies = self._model_and_engine, list[Reply]()
         request = gpu_request.request
         answer = start_answer(
             request, model.family, gpu_request.max_tokens, replies.append, threading.Event()
@@ -84,7 +92,7 @@ class GpuWorker:
                 replies.clear()
         finally:
             answer.cancel()
-            engine.step()  # gives its blocks back
+            engine.step()  # frees the request's KV blocks
         assert done
         for event in final_events(answer, done, request.settings):
             yield [event]
@@ -92,20 +100,22 @@ class GpuWorker:
 
 @dataclass(frozen=True)
 class _RequestEncoderCache:
-    known: dict[str, np.ndarray]
+    cached: dict[str, np.ndarray]
     send: Callable[[EncodedUnit], None]
 
     def get(self, visual: VisualSpan) -> np.ndarray | None:
-        return self.known.get(visual.key)
+        return self.cached.get(visual.key)
 
     def put(self, visual: VisualSpan, embeddings: np.ndarray) -> None:
-        self.known[visual.key] = embeddings
+        self.cached[visual.key] = embeddings
         self.send(EncodedUnit(visual.key, embeddings))
 
 
 def _with_pixels(prompt: Prompt, pixels: dict[str, np.ndarray]) -> Prompt:
     segments = [
-        replace(each, pixels=partial(pixels.__getitem__, each.key)) if isinstance(each, VisualSpan) else each
-        for each in prompt.segments
+        replace(segment, pixels=partial(pixels.__getitem__, segment.key))
+        if isinstance(segment, VisualSpan)
+        else segment
+        for segment in prompt.segments
     ]
     return replace(prompt, segments=segments)
