@@ -22,7 +22,7 @@ from benchmarks.timing import TokenClock, in_new_process, spread
 from pipeline import AnswerSettings, Done, Event, FrametalkError
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.footprint import PRECISIONS
-from pipeline.backends.torch.layers import quantize_rows_alone
+from pipeline.backends.torch.layers import disable_int8_outliers
 from pipeline.backends.torch.runtime import start_backend
 from pipeline.engine.answer import Answer
 from pipeline.engine.engine import Engine
@@ -103,7 +103,7 @@ def run_frametalk(folder: Path, device: torch.device, quantize: str, runs: int) 
 
 def run_transformers(folder: Path, device: torch.device, quantize: str, runs: int) -> Figures:
     model, _ = random_model.load(folder, device, quantize)
-    quantize_rows_alone(model)
+    disable_int8_outliers(model)
     figures = Figures()
 
     def ask(prompt: Sequence[Segment], tokens: int) -> list[float]:

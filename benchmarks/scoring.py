@@ -25,7 +25,7 @@ from pipeline.media import probe
 from pipeline.models.loading import load_model
 from pipeline.models.model import Model
 from pipeline.planning.budget import Budget
-from pipeline.review.grading import as_asked
+from pipeline.review.grading import format_question
 from pipeline.review.records import Case
 from pipeline.runtime.tasks import TaskQueue
 from pipeline.store.caches import open_caches
@@ -41,7 +41,7 @@ class Question:
     right: int  # an index into `options`
 
     def prompt(self) -> str:
-        return as_asked(Case((), self.text, tuple(self.options)))
+        return format_question(Case((), self.text, tuple(self.options)))
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Scorer:
         if saved := self._cache.get(shown.upload.sha256, key, ".safetensors"):
             return Score(**safetensors.numpy.load(saved))
         score = self.score(path, questions, None)
-        self._cache.offer(shown.upload.sha256, key, ".safetensors", safetensors.numpy.save(vars(score)))
+        self._cache.try_put(shown.upload.sha256, key, ".safetensors", safetensors.numpy.save(vars(score)))
         return score
 
     def score(self, path: Path, questions: Sequence[Question], reference: Score | None) -> Score:

@@ -59,7 +59,7 @@ class History:
         """Delete the chat, together with the files and cache entries that nothing else uses."""
         uploads = [upload for turn in self.turns(chat_id) for upload in turn.uploads]
         self._chats.remove_turns(self._owner, chat_id)
-        self._uploads.forget_prompts(uploads)
+        self._uploads.delete_kv_blocks(uploads)
         self.detach(uploads)
 
     def export(self, chat_id: str, form: Literal["md", "json"]) -> str:

@@ -17,10 +17,10 @@ def clock(seconds: float) -> str:
     return f"{hour}:{minute:02}:{second:02}" if hour else f"{minute}:{second:02}"
 
 
-def in_bytes(size: int) -> str:
+def format_bytes(size: int) -> str:
     return f"{size / 10**9:g} GB" if size >= 10**9 else f"{size / 10**6:g} MB"
 
 
-def count(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     """Format a number with its noun, as in "1 token" or "1,024 tokens"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

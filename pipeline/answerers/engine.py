@@ -48,7 +48,7 @@ class EngineAnswerer:
             prompt = model.family.layout(request.messages, read)
             max_tokens = max_new_tokens(request.settings, len(prompt), self.context)
             if prefill_only:
-                prompt, max_tokens = prompt.through_media(), 0
+                prompt, max_tokens = prompt.media_prefix(), 0
             answer = start_answer(request, model.family, max_tokens, events.put, stop)
             cache = DiskEncoderCache(self._cache, model.key, lambda text: events.put(Notice(text)))
             COMPUTE_THREAD.submit(self._engine, Job(prompt, CachingEmbedder(model, cache), answer))

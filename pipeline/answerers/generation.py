@@ -13,7 +13,7 @@ from pipeline.errors import ContextLengthError, FrametalkError, UpstreamError, e
 from pipeline.events import Done, Event, Notice
 from pipeline.families.chat_template import ChatTemplate
 from pipeline.settings import AnswerSettings
-from pipeline.strings import count
+from pipeline.strings import pluralize
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,7 @@ def final_events(answer: Answer, done: Done, settings: AnswerSettings) -> Genera
     """Yield a notice if the answer was cut off, and then `done`. Raise the answer's error, if it has one."""
     if done.finish == "length":
         cause = "the end of the context" if answer.max_tokens < settings.max_tokens else "its limit"
-        yield Notice(f"The answer was cut off at {cause}, {count(answer.max_tokens, 'token')}.")
+        yield Notice(f"The answer was cut off at {cause}, {pluralize(answer.max_tokens, 'token')}.")
     yield done
     if isinstance(answer.error, FrametalkError):
         raise answer.error

@@ -54,7 +54,7 @@ class PatchEncoder(Protocol):
 
     patch_size: int  # in pixels
 
-    def blank(self, patches: int) -> np.ndarray:
+    def allocate_activations(self, patches: int) -> np.ndarray:
         """Allocate the per-patch activations that `update` carries from one frame to the next."""
 
     def update(self, pixels: np.ndarray, changed: np.ndarray, activations: np.ndarray) -> np.ndarray:

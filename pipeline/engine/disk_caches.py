@@ -31,7 +31,7 @@ class DiskKVStore:
 
     def put(self, block_range: BlockRange, blocks: dict[str, np.ndarray]) -> None:
         if sum(part.nbytes for part in blocks.values()) <= MAX_KV_SHARE * self._cache.max_bytes:
-            self._cache.offer(
+            self._cache.try_put(
                 block_range.sha256, self._key(block_range), KV_SUFFIX, safetensors.numpy.save(blocks)
             )
 

@@ -45,7 +45,7 @@ class CachingEmbedder:
     def encode(self, visuals: Sequence[VisualSpan]) -> Sequence[np.ndarray]:
         first, incremental_encoder = visuals[0], self._model.incremental_encoder
         encoded: Sequence[np.ndarray]
-        if incremental_encoder and (first.previous or first.is_followed):
+        if incremental_encoder and (first.previous or first.has_next_frame):
             encoded = [] if (embeddings := incremental_encoder.encode(first)) is None else [embeddings]
         elif first.is_tiled:
             encoded = self._next_tiles(first)

@@ -45,7 +45,7 @@ class IncrementalEncoder:
         state = self._encode_frame(
             frame.pixels(), self._states.pop(frame.previous.key) if frame.previous else None
         )
-        if frame.is_followed:
+        if frame.has_next_frame:
             self._states[frame.key] = state
         return state.embeddings if frame is wanted else None
 
@@ -54,7 +54,7 @@ class IncrementalEncoder:
         side = pixels.shape[-1] // size
         patches = pixels.reshape(3, side, size, side, size).transpose(1, 3, 0, 2, 4).reshape(side**2, -1)
         if state is None:
-            activations = self._encoder.blank(len(patches))
+            activations = self._encoder.allocate_activations(len(patches))
             return _FrameState(
                 patches, activations, self._encoder.update(pixels, np.arange(len(patches)), activations)
             )

@@ -23,7 +23,7 @@ class VisualSpan:
     frames: int = 1  # the number of frames in the unit; `time` is that of the last frame
     # The preceding frame, for incremental encoding. `variant` must then identify all the earlier frames too.
     previous: "VisualSpan | None" = field(default=None, compare=False, repr=False)
-    is_followed: bool = False  # a later frame has this one as its `previous`
+    has_next_frame: bool = False  # a later frame has this one as its `previous`
     is_tiled: bool = False  # `pixels` returns a stack of tiles, which are encoded independently
     assemble: Callable[[np.ndarray], np.ndarray] = np.asarray  # turns encoder features into embeddings
     grid: tuple[int, int, int] = (0, 1, 1)  # (time, rows, columns), for positions with three axes
@@ -72,7 +72,7 @@ class Prompt:
         """
         return np.full((len(self.positions), 1), self.positions.max() + 1 + index)
 
-    def through_media(self) -> "Prompt":
+    def media_prefix(self) -> "Prompt":
         """Return the prompt up to its last visual span. That much is known before the question is typed."""
         last = max(i for i, segment in enumerate(self.segments) if isinstance(segment, VisualSpan))
         segments = self.segments[: last + 1]

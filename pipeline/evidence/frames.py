@@ -59,7 +59,7 @@ class FrameSelector:
                     saved = list(self._pictures.decode_by_index(upload, count).items())
                 except DecordError:
                     saved = []  # the failure is cached too, because decord can take long to fail
-                self._cache.offer(upload.sha256, key, ".json", json.dumps(saved).encode())
+                self._cache.try_put(upload.sha256, key, ".json", json.dumps(saved).encode())
             if saved:
                 indices, times = zip(*saved, strict=True)
                 return Shown(upload, times, indices=indices)
@@ -86,9 +86,9 @@ class FrameSelector:
             return tuple(saved)
         shots = self.shots(upload, stop, on_progress, span) if needs_scan(*span, count) else None
         with foreground(), closing(self._pictures.open(upload)) as source:
-            times = self._pictures.confirm(upload, source, choose_times(source, *span, count, shots))
+            times = self._pictures.decode_frames(upload, source, choose_times(source, *span, count, shots))
         if not stop.is_set():
-            self._cache.offer(upload.sha256, key, ".json", json.dumps(times).encode())
+            self._cache.try_put(upload.sha256, key, ".json", json.dumps(times).encode())
         return times
 
     def shots(
@@ -110,7 +110,9 @@ class FrameSelector:
         def work(task: Task[Shots | None]) -> None:
             with closing(self._pictures.open(upload)) as source:
                 task.result = scan(source, start, end, lambda share: task.advance("Scanning", share))
-            self._cache.offer(upload.sha256, key, ".safetensors", safetensors.numpy.save(asdict(task.result)))
+            self._cache.try_put(
+                upload.sha256, key, ".safetensors", safetensors.numpy.save(asdict(task.result))
+            )
 
         new_task: Task[Shots | None] = Task(
             self._pictures.path(upload), Progress("Scanning", file=upload.name), None, is_urgent=True

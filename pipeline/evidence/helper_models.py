@@ -19,7 +19,7 @@ def load_helper(name: str, model_type: str, task: tasks.Task | None = None) -> t
 
         if task:
             task.yield_time_slice()
-        checkpoint = find_checkpoint(name, None, with_code=False)
+        checkpoint = find_checkpoint(name, None, trust_remote_code=False)
         if (found := checkpoint.config().get("model_type")) != model_type:
             raise FrametalkError(f"Cannot use {name}: its model type is {found}, not {model_type}.")
         folder = checkpoint.fetch(partial(setattr, task, "progress") if task else lambda progress: None)

@@ -14,7 +14,7 @@ from pipeline.events import Progress
 from pipeline.evidence.frames import FrameSelector
 from pipeline.evidence.helper_models import load_helper
 from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
-from pipeline.media.scan import SAME, Shots
+from pipeline.media.scan import NOISE_THRESHOLD, Shots
 from pipeline.runtime.tasks import Task, TaskQueue, foreground
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
@@ -141,7 +141,7 @@ class IndexSource(EvidenceSource):
                 task.pause()
                 seconds = earlier_seconds + task.seconds if len(times) < len(order) else np.inf
                 task.result = Vectors(np.array(times), np.array(vectors), np.array([seconds]))
-                self._cache.offer(
+                self._cache.try_put(
                     video.sha256, self._cache_key, ".safetensors", safetensors.numpy.save(asdict(task.result))
                 )
                 if seconds == np.inf:
@@ -155,7 +155,7 @@ def farthest_first(shots: Shots) -> Iterator[float]:
     """
     distances = shots.distances()
     novelty = np.full(len(distances), np.inf)
-    while novelty[best := int(novelty.argmax())] > SAME:
+    while novelty[best := int(novelty.argmax())] > NOISE_THRESHOLD:
         yield float(shots.times[best])
         novelty = np.minimum(novelty, distances[best])
 

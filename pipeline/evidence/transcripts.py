@@ -9,8 +9,8 @@ from pipeline.events import Progress
 from pipeline.evidence.helper_models import load_helper
 from pipeline.evidence.keyword_search import matching
 from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
+from pipeline.media.audio import has_audio, read_audio
 from pipeline.media.container import MIME_BY_FORMAT
-from pipeline.media.sound import has_sound, read_sound
 from pipeline.media.subtitles import embedded_subtitles, read_subtitles
 from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.settings import Settings
@@ -74,21 +74,21 @@ class SpeechSource(EvidenceSource):
             task.result = read_subtitles(self._pictures.path(subtitles), subtitles.name)
         elif not self._settings.no_speech and video.info.mime in MIME_BY_FORMAT.values():
             task.result = embedded_subtitles(path, video.name)
-            if not task.result and has_sound(path, video.name):
+            if not task.result and has_audio(path, video.name):
                 transcribed_until, task.result = self._load(video)
                 if transcribed_until < duration:
                     return self._tasks.start(
-                        key, task, lambda task: self._listen(task, video, transcribed_until)
+                        key, task, lambda task: self._transcribe(task, video, transcribed_until)
                     )
         task.result = [passage for passage in task.result if passage.start < duration]
         return self._tasks.start(key, task, None)
 
-    def _listen(self, task: TranscriptTask, video: Upload, start: float) -> None:
+    def _transcribe(self, task: TranscriptTask, video: Upload, start: float) -> None:
         """Transcribe the audio from `start` seconds on, saving after each window so that it can resume."""
         from pipeline.evidence import whisper  # it imports torch
 
         duration = video.info.duration or 0
-        audio = read_sound(self._pictures.path(video), video.name, whisper.RATE)
+        audio = read_audio(self._pictures.path(video), video.name, whisper.RATE)
         for time, samples, spans in whisper.speech_windows(audio, start):
             if spans:
                 processor_and_model = load_helper(self._settings.speech_model, "whisper", task)
@@ -112,7 +112,7 @@ class SpeechSource(EvidenceSource):
         return transcribed_until, [Passage(*fields) for fields in passages]
 
     def _save(self, video: Upload, transcribed_until: float, passages: list[Passage]) -> None:
-        self._cache.offer(
+        self._cache.try_put(
             video.sha256,
             self._cache_key,
             ".json",

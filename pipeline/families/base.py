@@ -25,14 +25,14 @@ from pipeline.families.tokens import Markup, Piece, PromptTokenizer, read_end_to
 from pipeline.settings import Detail
 
 ReadPicture = Callable[[Shown, int], Image.Image]  # reads a photo, or the frame at an index into `times`
-Fill = list[Piece]  # the pieces that replace one image or video placeholder in the chat template
+PlaceholderPieces = list[Piece]  # the pieces that replace one image or video placeholder in the chat template
 
 # The decoder types whose attention the back ends are known to reproduce.
 DECODERS = {"llama", "mistral", "gemma", "qwen2", "opt", "qwen2_5_vl_text", "qwen3_vl_text"}
 
 
 class Family(ABC):
-    """A subclass implements `parts` and `_fills`, and overrides anything else that differs in its models."""
+    """A subclass implements `parts` and `_placeholder_pieces`, and overrides whatever else differs."""
 
     message_tokens = 16  # the most that the chat template adds to a message
     placeholder_tokens = 2  # the most that the chat template adds to a placeholder
@@ -101,18 +101,18 @@ class Family(ABC):
     def media_tokens(self, shown: Shown) -> int:
         return sum(
             self.placeholder_tokens + sum(map(len, self.tokenizer.segments(fill)))
-            for fill in self._fills(shown, unread)
+            for fill in self._placeholder_pieces(shown, never_read)
         )
 
     def layout(self, messages: Sequence[Message], read: ReadPicture) -> Prompt:
         """Build the prompt for the next answer. No image is read until a span's `pixels` is called."""
-        fills: dict[str, deque[Fill]] = {"image": deque(), "video": deque()}
+        fills: dict[str, deque[PlaceholderPieces]] = {"image": deque(), "video": deque()}
         conversation = []
         for index, message in enumerate(messages):
             parts = []
             for shown in message.media:
                 kind = "video" if shown.times and self.takes_videos else "image"
-                file_fills = self._fills(shown, read)
+                file_fills = self._placeholder_pieces(shown, read)
                 fills[kind] += file_fills
                 parts += [{"type": kind}] * len(file_fills)
             # The template gets a marker instead of the text, so the text cannot inject special tokens.
@@ -146,7 +146,7 @@ class Family(ABC):
             f"[{len(segment)} visual tokens]"
             if isinstance(segment, VisualSpan)
             else self.tokenizer.backend.decode(list(segment), skip_special_tokens=False)
-            for segment in self.layout(messages, unread).segments
+            for segment in self.layout(messages, never_read).segments
         )
 
     def _set_up(self) -> None:  # noqa: B027  # overriding is optional
@@ -156,8 +156,8 @@ class Family(ABC):
         return str(getattr(self._processor, f"{kind}_token"))
 
     @abstractmethod
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
-        """Return one `Fill` for each placeholder that this file takes in the chat template."""
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
+        """Return one `PlaceholderPieces` for each placeholder that this file takes in the chat template."""
 
     def _segments(self, pieces: list[Piece], messages: Sequence[Message]) -> list[Segment]:
         return self.tokenizer.with_bos(self.tokenizer.segments(pieces))
@@ -212,6 +212,6 @@ def frame_name(shown: Shown, index: int) -> str:
     return f"decord's frame {shown.indices[index]}" if shown.indices else f"frame at {shown.times[index]}"
 
 
-def unread(shown: Shown, index: int) -> Image.Image:
+def never_read(shown: Shown, index: int) -> Image.Image:
     """Stand in for a `ReadPicture` in a prompt whose pixels are never read."""
     raise AssertionError("this prompt was laid out without its pictures")

@@ -9,7 +9,7 @@ import torch
 
 from pipeline.conversation import Message, Shown
 from pipeline.engine.prompt import Segment, VisualSpan
-from pipeline.families.base import Family, Fill, ReadPicture
+from pipeline.families.base import Family, PlaceholderPieces, ReadPicture
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Piece
 
@@ -23,7 +23,7 @@ class Blip2(Family):
     @staticmethod
     def parts(model: Any) -> ModelParts:
         projection, tables = model.language_projection.weight.float().cpu(), {}
-        for name, tensor in model.spare_tensors.items():
+        for name, tensor in model.extra_tensors.items():
             table = tensor.float().squeeze()
             if FRAME_POSITIONS not in name or table.ndim != 2 or table.shape[1] not in projection.shape:
                 raise ValueError(f"it has a part that BLIP-2 does not, with the weight {name}")
@@ -45,7 +45,7 @@ class Blip2(Family):
         self._frame_embeddings = self._tables.get(FRAME_POSITIONS, ())
         self.max_frames = len(self._frame_embeddings) or None
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         return [[self._image_span(shown, index, read) for index in range(len(shown.times) or 1)]]
 
     def _image_span(self, shown: Shown, index: int, read: ReadPicture) -> VisualSpan:

@@ -21,12 +21,14 @@ FIRST, SECOND, THIRD = "\0a", "\0b", "\0c"  # marker texts for probing a templat
 class Preset:
     question: str
     answer: str
-    opening: str = ""  # the system prompt, unless the user gives one
+    default_system_prompt: str = ""  # the system prompt, unless the user gives one
     after_opening: str = "\n\n"
     has_system: bool = True
 
     def __call__(self, conversation: TemplateMessages, eos: str) -> str:
-        system = next((m["content"] for m in conversation if m["role"] == "system"), self.opening)
+        system = next(
+            (m["content"] for m in conversation if m["role"] == "system"), self.default_system_prompt
+        )
         if system and not self.has_system:
             raise ValueError("there is no system role")
         forms = {"system": "", "user": self.question, "assistant": self.answer}

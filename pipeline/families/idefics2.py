@@ -10,7 +10,7 @@ import torch
 
 from pipeline.conversation import MediaInfo, Message, Shown
 from pipeline.engine.prompt import Segment
-from pipeline.families.base import Family, Fill, ReadPicture
+from pipeline.families.base import Family, PlaceholderPieces, ReadPicture
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece
 from pipeline.settings import Detail
@@ -30,7 +30,7 @@ class Idefics2(Family):
         wants_split = detail == "exact" or (detail == "balanced" and limit > 4)
         return QUARTERS if wants_split and self._processor.image_processor.do_image_splitting else (1, 1)
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         is_split = shown.tiles != (1, 1)
         count, boundary = len(shown.times) or (5 if is_split else 1), Markup(self._processor.fake_image_token)
 
@@ -42,7 +42,7 @@ class Idefics2(Family):
         def pixels(index: int) -> np.ndarray:
             return np.asarray(preprocess(0)[index] if is_split else preprocess.__wrapped__(index)[0])
 
-        fill: Fill = [boundary]
+        fill: PlaceholderPieces = [boundary]
         for index in range(count):
             length = self._processor.image_seq_len
             fill += [self._visual(shown, index, length, partial(pixels, index), count=count), boundary]

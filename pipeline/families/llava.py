@@ -8,7 +8,7 @@ import torch
 
 from pipeline.conversation import Message, Shown
 from pipeline.engine.prompt import Segment
-from pipeline.families.base import Family, Fill, ReadPicture
+from pipeline.families.base import Family, PlaceholderPieces, ReadPicture
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup, Piece
 
@@ -26,7 +26,7 @@ class Llava(Family):
     @staticmethod
     def parts(model: Any) -> ModelParts:
         # These are the projector's layers after the second, which transformers has no modules for.
-        extra_weights = [model.spare_tensors[name] for name in getattr(model.config, "deeper_projector", [])]
+        extra_weights = [model.extra_tensors[name] for name in getattr(model.config, "deeper_projector", [])]
 
         def vision(pixels: torch.Tensor) -> torch.Tensor:
             features = torch.stack(model.model.get_image_features(pixels).pooler_output)
@@ -44,7 +44,7 @@ class Llava(Family):
         decoder = config.text_config.model_type
         self.default_template = decoder if decoder in ("mistral", "gemma") else "vicuna"
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         before, after = map(Markup, getattr(self._config, "around_images", ("", "")))
         pixels = [partial(self._image_pixels, shown, index, read) for index in range(len(shown.times) or 1)]
         return [[before, self._visual(shown, i, self._image_tokens, p), after] for i, p in enumerate(pixels)]

@@ -13,7 +13,7 @@ import torch
 
 from pipeline.conversation import MediaInfo, Shown
 from pipeline.engine.prompt import VisualSpan
-from pipeline.families.base import Fill, ReadPicture
+from pipeline.families.base import PlaceholderPieces, ReadPicture
 from pipeline.families.llava import Llava
 from pipeline.families.parts import ModelParts
 from pipeline.settings import Detail
@@ -41,7 +41,7 @@ class OneVision(Llava):
         keeps_grid = detail == "exact" or (detail == "balanced" and rows * columns < limit)
         return (rows, columns) if keeps_grid else (1, 1)
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         if not shown.times:
             return [[self._photo(shown, read)]]
         return [[self._frame(shown, index, read) for index in range(len(shown.times))]]

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 # A vision encoder with its projector. It maps the pixels of a batch of units to [units, tokens, width].
-Tower = Callable[[torch.Tensor], torch.Tensor]
+VisionFunction = Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
-class Patchwise:
+class PatchwiseVisionSpec:
     """A vision encoder for one unit, which recomputes only the patches that changed."""
 
     # It takes (pixels, indices of the changed patches, cached tensors). It returns the embeddings, and then
@@ -27,19 +27,19 @@ class Patchwise:
 class ModelParts:
     """The modules of a transformers model, and the shapes that a back end needs to know."""
 
-    vision: Tower
+    vision: VisionFunction
     unit_edge: int | None  # pixels; None if units vary in shape, so that no single trace fits them all
     embeddings: torch.nn.Embedding
     decoder: Any  # a transformers model that maps embeddings to hidden states
     head: torch.nn.Linear  # the LM head
-    frame_vision: Tower | None = None  # set if video frames have a separate vision encoder
-    patchwise: Patchwise | None = None
+    frame_vision: VisionFunction | None = None  # set if video frames have a separate vision encoder
+    patchwise: PatchwiseVisionSpec | None = None
     axes: int = 1  # position ids per token: 1, or 3 with M-RoPE
     extra_width: int = 0  # the width of the features that are appended to each embedding; zeros for text
     tables: Mapping[str, np.ndarray] = field(default_factory=dict)  # small weights that the family applies
 
     @classmethod
-    def of(cls, model: Any, vision: Tower, unit_edge: int | None, **fields: Any) -> "ModelParts":
+    def of(cls, model: Any, vision: VisionFunction, unit_edge: int | None, **fields: Any) -> "ModelParts":
         decoder, head = model.get_decoder(), model.get_output_embeddings()
         if head in decoder.children():  # BLIP-2's decoder is a whole language model, with its LM head
             decoder = decoder.get_decoder()

@@ -14,7 +14,7 @@ import torch
 from pipeline.conversation import MediaInfo, Shown
 from pipeline.engine.prompt import Segment, VisualSpan
 from pipeline.errors import FrametalkError, error_summary
-from pipeline.families.base import Family, Fill, ReadPicture, frame_name
+from pipeline.families.base import Family, PlaceholderPieces, ReadPicture, frame_name
 from pipeline.families.parts import ModelParts
 from pipeline.families.tokens import Markup
 from pipeline.settings import Detail
@@ -63,7 +63,7 @@ class Qwen25VL(Family):
     def _placeholder(self, kind: str) -> str:
         return START + super()._placeholder(kind) + END
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         return [[Markup(START), *self._units(shown, read), Markup(END)]]
 
     def _units(self, shown: Shown, read: ReadPicture) -> list[VisualSpan]:
@@ -152,10 +152,10 @@ class Qwen25VL(Family):
 class Qwen3VL(Qwen25VL):
     """Qwen3-VL writes a timestamp before each pair of frames, instead of using temporal position ids."""
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         if not shown.times:
-            return super()._fills(shown, read)
-        fill: Fill = []
+            return super()._placeholder_pieces(shown, read)
+        fill: PlaceholderPieces = []
         for number, unit in enumerate(self._units(shown, read)):
             times = shown.labels[number * self._frames_per_unit :][: self._frames_per_unit]
             fill += [Markup(f"<{(times[0] + times[-1]) / 2:.1f} seconds>{START}"), unit, Markup(END)]

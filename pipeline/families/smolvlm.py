@@ -14,8 +14,8 @@ import torch
 
 from pipeline.conversation import MediaInfo, Shown
 from pipeline.engine.prompt import VisualSpan
-from pipeline.families.base import Family, Fill, ReadPicture
-from pipeline.families.parts import ModelParts, Patchwise
+from pipeline.families.base import Family, PlaceholderPieces, ReadPicture
+from pipeline.families.parts import ModelParts, PatchwiseVisionSpec
 from pipeline.families.smolvlm_vision import PatchwiseEncoder, TileEncoder
 from pipeline.families.tokens import Markup, Piece
 from pipeline.settings import Detail
@@ -33,7 +33,7 @@ class Idefics3(Family):
         config, vision = model.config.vision_config, TileEncoder(model.model)
         edge, patches = config.image_size, (config.image_size // config.patch_size) ** 2
         cached = [torch.zeros(patches, config.hidden_size) for _ in range(2 * config.num_hidden_layers + 1)]
-        patchwise = Patchwise(
+        patchwise = PatchwiseVisionSpec(
             PatchwiseEncoder(vision),
             (torch.zeros(3, edge, edge), torch.arange(3), cached),
             config.patch_size,
@@ -96,7 +96,7 @@ class Idefics3(Family):
         image = self._processor.replace_image_token({"rows": [[rows]], "cols": [[columns]]}, 0)
         return str(image * (len(shown.times) or 1))
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         *before, last = self._expanded_placeholder(shown).split(
             self._processor.image_token * self._processor.image_seq_len
         )
@@ -125,7 +125,7 @@ class Idefics3(Family):
                 partial(self._reduced_pixels, shown, index, read),
                 f"reduced to {shown.edge}, after {previous_hash}",
                 previous=previous,
-                is_followed=index + 1 < len(shown.times),
+                has_next_frame=index + 1 < len(shown.times),
             )
             yield previous
 

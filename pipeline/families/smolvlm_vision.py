@@ -36,7 +36,7 @@ class TileEncoder(torch.nn.Module):
 
 
 class PatchwiseEncoder(torch.nn.Module):
-    """Encodes one image, recomputing only the changed patches. `Patchwise` describes the interface."""
+    """Encodes one image by recomputing only the changed patches, as `PatchwiseVisionSpec` describes."""
 
     def __init__(self, whole: TileEncoder) -> None:
         super().__init__()

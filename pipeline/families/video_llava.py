@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from pipeline.conversation import Shown
-from pipeline.families.base import Fill, ReadPicture
+from pipeline.families.base import PlaceholderPieces, ReadPicture
 from pipeline.families.llava import Llava
 from pipeline.families.parts import ModelParts
 
@@ -22,8 +22,8 @@ class VideoLlava(Llava):
             frame_vision=lambda pixels: model.model.get_video_features(pixels[None]).pooler_output,
         )
 
-    def _fills(self, shown: Shown, read: ReadPicture) -> list[Fill]:
+    def _placeholder_pieces(self, shown: Shown, read: ReadPicture) -> list[PlaceholderPieces]:
         if not shown.times:
-            return super()._fills(shown, read)
+            return super()._placeholder_pieces(shown, read)
         pixels = [partial(self._frame_pixels, shown, index, read) for index in range(len(shown.times))]
         return [[self._visual(shown, index, self._tower_tokens, each) for index, each in enumerate(pixels)]]

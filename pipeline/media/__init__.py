@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.conversation import MediaInfo
-from pipeline.media import folder, lettering
+from pipeline.media import folder, text_size
 from pipeline.media.image import open_image
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, MediaSource, UnreadableError
 from pipeline.media.subtitles import SUBTITLES, are_subtitles
@@ -35,7 +35,7 @@ def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
             if source.info.kind != "image":
                 return source.info
             return replace(
-                source.info, letter_height=lettering.letter_height(source.read(0, lettering.EDGE).image)
+                source.info, letter_height=text_size.letter_height(source.read(0, text_size.EDGE).image)
             )
     except UnreadableError:
         if are_subtitles(path, name):

@@ -13,7 +13,7 @@ import httpx
 from pipeline.errors import error_summary, writing
 from pipeline.events import Progress, ProgressCallback
 from pipeline.media.source import MAX_BYTES, UnreadableError
-from pipeline.strings import in_bytes, one_line
+from pipeline.strings import format_bytes, one_line
 
 IDLE_TIMEOUT_SECONDS = 30
 
@@ -58,7 +58,7 @@ def fetching(
 
     def check_limits(size: int) -> None:
         if size > max_bytes:
-            raise UnreadableError(name, f"it is over the limit of {in_bytes(max_bytes)}")
+            raise UnreadableError(name, f"it is over the limit of {format_bytes(max_bytes)}")
         if time.monotonic() > deadline:
             raise UnreadableError(name, f"it took over {max_seconds} seconds")
 

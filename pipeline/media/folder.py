@@ -26,7 +26,7 @@ from pipeline.media.source import (
     UnreadableError,
 )
 from pipeline.settings import MAX_FPS
-from pipeline.strings import count, one_line
+from pipeline.strings import one_line, pluralize
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".heic", ".heif", ".tif", ".tiff", ".bmp", ".gif")
 MANIFEST = "frametalk-frames.json"  # the first tar member, so this name also serves as the magic bytes
@@ -127,7 +127,7 @@ def _list_frames(folder: Path, name: str) -> tuple[list[Path], list[str]]:
         raise UnreadableError(name, "it is a folder with no numbered pictures")
     notices = []
     if unnumbered:
-        how_many = count(len(unnumbered), "picture")
+        how_many = pluralize(len(unnumbered), "picture")
         notices.append(f"Left out of {name}: {how_many} with no number, such as {unnumbered[0].name}.")
     return [frames[numbers] for numbers in sorted(frames)], list(map(one_line, notices))
 

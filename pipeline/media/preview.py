@@ -8,10 +8,10 @@ from typing import Any, Literal
 import av
 import numpy as np
 
-from pipeline.media.sound import read_sound
+from pipeline.media.audio import read_audio
 from pipeline.media.source import MediaSource, fitted
 
-Form = Literal["mp4", "webm"]  # WebM is for browsers that were built without H.264
+PreviewFormat = Literal["mp4", "webm"]  # WebM is for browsers that were built without H.264
 
 EDGE = 854
 MAX_PREVIEW_FPS = 30
@@ -23,12 +23,16 @@ CODECS = {
 
 
 def write_preview(
-    source: MediaSource, audio_path: Path | None, target: Path, form: Form, advance: Callable[[float], None]
+    source: MediaSource,
+    audio_path: Path | None,
+    target: Path,
+    form: PreviewFormat,
+    advance: Callable[[float], None],
 ) -> None:
     video_codec, options, audio_codec = CODECS[form]
     duration = source.info.duration or 0
     _, frame_indices = np.unique((source.times * MAX_PREVIEW_FPS + 0.25).astype(int), return_index=True)
-    audio_chunks = read_sound(audio_path, audio_path.name, SAMPLE_RATE) if audio_path else iter(())
+    audio_chunks = read_audio(audio_path, audio_path.name, SAMPLE_RATE) if audio_path else iter(())
 
     with av.open(target, "w", form, options={"movflags": "faststart"} if form == "mp4" else {}) as output:
         video: Any = output.add_stream(video_codec, MAX_PREVIEW_FPS, options=options)

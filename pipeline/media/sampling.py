@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.media.scan import SAME, Shots
+from pipeline.media.scan import NOISE_THRESHOLD, Shots
 from pipeline.media.source import MediaSource, on_screen
 from pipeline.runtime.cores import cores
 
@@ -78,4 +78,4 @@ def _duplicates_neighbour(distances: np.ndarray, chosen: list[int]) -> np.ndarra
         return np.zeros(len(shots), bool)
     after = np.searchsorted(chosen, shots)
     neighbours = np.take(chosen, [after - 1, after], mode="clip")
-    return np.asarray(distances[neighbours, shots].min(0) <= SAME)
+    return np.asarray(distances[neighbours, shots].min(0) <= NOISE_THRESHOLD)

@@ -18,10 +18,10 @@ SAMPLE_SECONDS = 0.5
 MIN_SAMPLES, MAX_SAMPLES = 64, 14_400
 MAX_SHOTS = 2048
 THUMBNAIL_SIZE = (48, 32)  # frames are compared at this width and height
-SAME = 2.5  # out of 255: an RMS pixel difference up to this is only noise
+NOISE_THRESHOLD = 2.5  # out of 255: an RMS pixel difference up to this is only noise
 
 # Decoding work is counted in pixels, not seconds, so that a file gives the same frames on every machine.
-WORK = 1.2e10  # the decoding budget of one scan: about 9,000 frames of 720p
+DECODE_BUDGET = 1.2e10  # the decoding budget of one scan: about 9,000 frames of 720p
 WORK_PER_BYTE = 50
 WORK_PER_SEEK = 4  # in frames, because the decoder's threads decode ahead
 WORK_PER_STILL = 10  # in frames, because a JPEG or GIF frame decodes much more slowly than a video frame
@@ -70,7 +70,7 @@ def _sample_times(source: MediaSource, start: float, end: float) -> np.ndarray:
     count = int(np.clip((end - start) / SAMPLE_SECONDS, MIN_SAMPLES, MAX_SAMPLES))
     pixels = source.info.width * source.info.height
     if not isinstance(source, VideoSource):
-        count = int(np.clip(WORK / (WORK_PER_STILL * pixels), MIN_SAMPLES, count))
+        count = int(np.clip(DECODE_BUDGET / (WORK_PER_STILL * pixels), MIN_SAMPLES, count))
     wanted = np.linspace(start, end, count, endpoint=False) + (end - start) / count / 2
     frames = np.unique(np.searchsorted(source.times, wanted, "right").clip(1) - 1)
     if isinstance(source, VideoSource):
@@ -101,8 +101,8 @@ def _frames_within_budget(frame_table: FrameTable, frames: np.ndarray, pixels: i
         return added_cost
 
     unique_keys = np.unique(keys).tolist()
-    stride = int(sum(cost(key, key) for key in unique_keys) // (WORK / 2)) + 1
-    budget_left = WORK - sum(take(key, key) for key in unique_keys[::stride])
+    stride = int(sum(cost(key, key) for key in unique_keys) // (DECODE_BUDGET / 2)) + 1
+    budget_left = DECODE_BUDGET - sum(take(key, key) for key in unique_keys[::stride])
     # Sample long stretches that have no keyframe, even if that exceeds the budget.
     step = max(len(frames) // MIN_SAMPLES, 1)
     for index in range(step, len(frames), step):
@@ -131,7 +131,7 @@ def _group_into_shots(thumbnails: Iterable[tuple[float, np.ndarray]]) -> Shots:
     differences: list[float] = []  # each shot's difference from the one before
     for time, thumbnail in thumbnails:
         difference = _difference(first_thumbnails[-1], thumbnail) if first_thumbnails else np.inf
-        if difference <= SAME:
+        if difference <= NOISE_THRESHOLD:
             runs[-1].append(time)
             continue
         runs.append([time])

@@ -25,7 +25,7 @@ class Checkpoint:
     name: str  # a hub id, or an absolute path
     revision: str  # the hub's commit, or a fingerprint of the folder's files
     is_local: bool
-    with_code: bool = False  # --trust-remote-code: the checkpoint's own Python files may be run
+    trust_remote_code: bool = False  # --trust-remote-code: the checkpoint's own Python files may be run
 
     def config(self) -> dict[str, Any]:
         return read_config(self.fetch_config(), self.name)
@@ -34,7 +34,7 @@ class Checkpoint:
         """Return the config as a transformers config object."""
         from transformers import AutoConfig
 
-        return AutoConfig.from_pretrained(self.fetch_config(), trust_remote_code=self.with_code)
+        return AutoConfig.from_pretrained(self.fetch_config(), trust_remote_code=self.trust_remote_code)
 
     def fetch_config(self) -> Path:
         """Return a folder that has the config. It may lack the weights."""
@@ -55,13 +55,13 @@ class Checkpoint:
     def _fetch(self, patterns: tuple[str, ...], on_progress: ProgressCallback) -> Path:
         if self.is_local:
             return Path(self.name)
-        if self.with_code:
+        if self.trust_remote_code:
             patterns += CODE_FILES
         return _download(self.name, self.revision, patterns, on_progress)
 
 
 def find_checkpoint(
-    model: str, converted_revision: str | None, with_code: bool, config: str = CONFIG
+    model: str, converted_revision: str | None, trust_remote_code: bool, config: str = CONFIG
 ) -> Checkpoint:
     """Resolve a folder or a hub id to a checkpoint at a fixed revision.
 
@@ -69,7 +69,9 @@ def find_checkpoint(
     """
     folder = Path(model).expanduser()
     if folder.is_dir():
-        return Checkpoint(str(folder.resolve()), fingerprint(folder), is_local=True, with_code=with_code)
+        return Checkpoint(
+            str(folder.resolve()), fingerprint(folder), is_local=True, trust_remote_code=trust_remote_code
+        )
     try:
         validate_repo_id(model)
     except hub_errors.HFValidationError:
@@ -78,7 +80,7 @@ def find_checkpoint(
         revision = Path(cached).parent.name
     else:
         revision = converted_revision or _download(model, None, (config,)).name
-    return Checkpoint(model, revision, is_local=False, with_code=with_code)
+    return Checkpoint(model, revision, is_local=False, trust_remote_code=trust_remote_code)
 
 
 def read_config(folder: Path, name: str, file: str = CONFIG) -> dict[str, Any]:

@@ -7,11 +7,11 @@ from typing import Any
 from pipeline.models.files import MODEL_FILES, NON_LORA_WEIGHTS_FILE, PICKLED_FILES
 from pipeline.settings import Settings
 
-SOURCES = ("model", "adapter", "delta", "chat_template")  # each of these may be a path
+PATH_SETTINGS = ("model", "adapter", "delta", "chat_template")  # each of these may be a path
 PROCESS_SETTINGS = {"home", "cache", "media_cache_mb", "weights_cache_mb"}  # the same for all models
 UNRECORDED = {"kv_cache_mb", "gpu_share", "remote_key", "remote_timeout"}  # these do not affect answers
 LOAD_SETTINGS = (
-    *SOURCES,
+    *PATH_SETTINGS,
     "files",
     "backend",
     "device",
@@ -25,7 +25,7 @@ LOAD_SETTINGS = (
 def describe_settings(settings: Settings) -> dict[str, Any]:
     """Return every setting that affects answers, as JSON. `files` has a fingerprint of each local folder."""
     values = settings.model_dump(mode="json", exclude=PROCESS_SETTINGS | UNRECORDED)
-    paths = {name: Path(values[name]).expanduser() for name in SOURCES if values[name]}
+    paths = {name: Path(values[name]).expanduser() for name in PATH_SETTINGS if values[name]}
     folders = {name: path for name, path in paths.items() if path.is_dir()}
     return {
         **values,

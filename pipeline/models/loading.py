@@ -139,6 +139,6 @@ def choose_backend(settings: Settings, checkpoint: Checkpoint, is_converted: boo
     if is_converted and not on_gpu and not settings.trust_remote_code:
         return "openvino"
     config = checkpoint.config()
-    if unsupported_reason(config) or (checkpoint.with_code and "auto_map" in config):
+    if unsupported_reason(config) or (checkpoint.trust_remote_code and "auto_map" in config):
         return "plain"
     return "torch" if on_gpu or config.get("quantization_config") else "openvino"

@@ -27,7 +27,7 @@ class WeightLoader:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._trust = {"trust_remote_code": checkpoint.with_code}  # if unset, transformers prompts
+        self._trust = {"trust_remote_code": checkpoint.trust_remote_code}  # if unset, transformers prompts
         raw_config = checkpoint.config()
         self._auto_class = _auto_class(raw_config, checkpoint)
         self.saved_as = _saved_quantization(
@@ -76,12 +76,14 @@ class WeightLoader:
     def load(
         self, folder: Path, device: torch.device, quantize: str, dtype: torch.dtype | None = None
     ) -> Any:
-        """Load the weights. Tensors that transformers does not expect are kept in `model.spare_tensors`."""
+        """Load the weights. Tensors that transformers does not expect are kept in `model.extra_tensors`."""
         name, dtype = self._checkpoint.name, dtype or devices.precision(device)
         quantizing = quantize != "none" and not self.saved_as
         options = {"quantization_config": self._bitsandbytes(quantize, dtype)} if quantizing else {}
         try:
-            with devices.advising(device, f"close other programs, or load {name} with a smaller --quantize"):
+            with devices.reporting_out_of_memory(
+                device, f"close other programs, or load {name} with a smaller --quantize"
+            ):
                 model, loading_info = self._auto_class.from_pretrained(
                     folder,
                     dtype=dtype,
@@ -108,7 +110,7 @@ class WeightLoader:
             if layer.out_features % 32 or layer.in_features % 64:
                 layer.support_avx512bf16_for_cpu = False
         stored = stored_tensors(folder) if loading_info["unexpected_keys"] else {}
-        model.spare_tensors = {
+        model.extra_tensors = {
             key: stored[key]() for key in sorted(loading_info["unexpected_keys"]) if key in stored
         }
         return model.requires_grad_(False)
@@ -145,14 +147,14 @@ def _saved_quantization(quantization: dict[str, Any] | None) -> str | None:
 
 def _auto_class(config: dict[str, Any], checkpoint: Checkpoint) -> Any:
     custom_classes = config.get("auto_map", {})
-    if checkpoint.with_code:
+    if checkpoint.trust_remote_code:
         for name in ("AutoModelForImageTextToText", "AutoModelForCausalLM", "AutoModel"):
             if name in custom_classes:
                 return getattr(transformers, name)
     model_type = str(config.get("model_type"))
     if model_type in transformers.models.auto.modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         return transformers.AutoModelForImageTextToText
-    if custom_classes and not checkpoint.with_code:
+    if custom_classes and not checkpoint.trust_remote_code:
         raise FrametalkError(
             f"Cannot run {checkpoint.name}: it brings its own code; read that, then add --trust-remote-code."
         )

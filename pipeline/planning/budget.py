@@ -8,7 +8,7 @@ from pipeline.conversation import Message, Shown, Upload
 from pipeline.errors import ContextLengthError
 from pipeline.planning.prompting import as_prompted
 from pipeline.settings import Detail
-from pipeline.strings import count
+from pipeline.strings import pluralize
 
 MAX_UNITS = 1024  # vision encoder passes per file, before the context window is taken into account
 REGION_UNITS = 5  # a marked region is already a close-up, and its question leaves no time to prefill
@@ -167,9 +167,9 @@ class Budget:
         first = replace(first, media=(*(shown for shown, _, _ in files), *first.media))
         removed = []
         if stripped:
-            removed.append(f"what was looked up for {count(stripped, 'earlier question')}")
+            removed.append(f"what was looked up for {pluralize(stripped, 'earlier question')}")
         if cut:
-            removed.append(f"the text of {count(cut, 'earlier message')}")
+            removed.append(f"the text of {pluralize(cut, 'earlier message')}")
         removed += dropped
         notice = (
             f"The context is full, so the model no longer sees {', or '.join(removed)}. "

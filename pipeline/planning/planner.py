@@ -15,7 +15,7 @@ from pipeline.planning import timeline
 from pipeline.planning.budget import Budget
 from pipeline.planning.prompting import as_prompted
 from pipeline.planning.retrieval import Retriever
-from pipeline.planning.times import videos_meant
+from pipeline.planning.times import referenced_videos
 from pipeline.strings import well_formed
 
 HEAD_START_SECONDS = 15  # how long to wait for each track of a short clip before encoding its frames
@@ -114,7 +114,7 @@ class Planner:
         )
 
     def plan_timeline(self, command: str) -> Plan:
-        meant = videos_meant(command, self._uploads)
+        meant = referenced_videos(command, self._uploads)
         if len(meant) != 1:
             advice = f"name one, as in {timeline.COMMAND} {meant[0].name}" if meant else "attach one first"
             raise FrametalkError(f"A timeline is of one video; {advice}.")

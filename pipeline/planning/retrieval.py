@@ -47,7 +47,9 @@ class Retriever:
             for upload in message_uploads
             if upload.info.kind == "video"
         }
-        ranges = {video.sha256: self._named_ranges(video) for video in times.videos_meant(question, uploads)}
+        ranges = {
+            video.sha256: self._named_ranges(video) for video in times.referenced_videos(question, uploads)
+        }
         # A question that names a time or marks a region already says where to look.
         is_located = any(ranges.values()) or any(upload.info.origin for upload in uploads[-1])
         keywords = [] if is_located else keyword_search.keywords(question)
@@ -82,7 +84,7 @@ class Retriever:
 
     def _named_ranges(self, video: Upload) -> list[TimeRange]:
         duration = video.info.duration or 0
-        named = times.spans_in(self.messages[-1].text, duration)[:MAX_RANGE_FRAMES]
+        named = times.parse_time_ranges(self.messages[-1].text, duration)[:MAX_RANGE_FRAMES]
         if late := [start for start, _ in named if start > duration + LATE_SECONDS]:
             self.notices.append(f"{video.name} is {clock(duration)} long, so it has no {clock(late[0])}.")
         return [(min(start, duration), min(end, duration)) for start, end in named if start not in late]

@@ -37,7 +37,7 @@ def seconds(text: str, unit: str = "s") -> float:
     return sum(float(n) * {"h": 3600, "m": 60, "s": 1}[u] for n, u in zip(numbers, units, strict=False))
 
 
-def spans_in(question: str, duration: float) -> list[tuple[float, float]]:
+def parse_time_ranges(question: str, duration: float) -> list[tuple[float, float]]:
     """Return each (start, end) range that the question names. For a single time, start equals end."""
     spans = []
     for match in PATTERN.finditer(" ".join(question.split())):
@@ -53,7 +53,7 @@ def spans_in(question: str, duration: float) -> list[tuple[float, float]]:
     return list(dict.fromkeys(spans))
 
 
-def videos_meant(text: str, messages: Sequence[Sequence[Upload]]) -> list[Upload]:
+def referenced_videos(text: str, messages: Sequence[Sequence[Upload]]) -> list[Upload]:
     """Return the video that `text` names last, or else the videos of the latest message that has any."""
     if named := video_named(text, messages):
         return [named]

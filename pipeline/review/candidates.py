@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from pipeline.errors import FrametalkError, error_summary
 from pipeline.media.source import UnreadableError
-from pipeline.models.fingerprint import PROCESS_SETTINGS, SOURCES, describe_settings
+from pipeline.models.fingerprint import PATH_SETTINGS, PROCESS_SETTINGS, describe_settings
 from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Settings, describe_setting_error
 
 
@@ -26,7 +26,7 @@ class Candidate:
         return describe_settings(self.settings) | self.answering.model_dump(mode="json")
 
 
-def only_candidate(settings: Settings, answering: AnswerSettings) -> Candidate:
+def candidate_from_settings(settings: Settings, answering: AnswerSettings) -> Candidate:
     """Return a candidate that is named after its model.
 
     A remote server answers with whichever model it has unless one is requested, so in that case the candidate
@@ -90,11 +90,11 @@ def _candidate(
         - set(AnswerSettings.model_fields)
     ):
         raise FrametalkError(f"{min(unknown)} is not a setting that a candidate can have.")
-    for source in SOURCES:
+    for source in PATH_SETTINGS:
         if isinstance(overrides.get(source), str) and (folder / overrides[source]).exists():
             overrides[source] = str((folder / overrides[source]).resolve())
     if "model" in overrides:  # a different model must not inherit the default adapter, delta or template
-        overrides = dict.fromkeys(SOURCES) | overrides
+        overrides = dict.fromkeys(PATH_SETTINGS) | overrides
     if overrides.get("backend", "remote") != "remote":
         overrides = {"base_url": None} | overrides
     if "base_url" in overrides:  # a different server must not be sent the default API key

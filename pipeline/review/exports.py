@@ -8,7 +8,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from pipeline.review.grading import as_asked
+from pipeline.review.grading import format_question
 from pipeline.review.judging import CHECKS, unchanged
 from pipeline.review.records import Case, Result
 from pipeline.review.results import ReviewResults
@@ -127,7 +127,7 @@ def _conversation(review_results: ReviewResults, case_id: int, candidate_id: int
         if (
             result := review_results.results.get((turn_id, candidate_id, "plain"))
         ) and result.text is not None:
-            messages.append({"role": "user", "content": as_asked(review_results.cases[turn_id])})
+            messages.append({"role": "user", "content": format_question(review_results.cases[turn_id])})
             messages.append({"role": "assistant", "content": result.text})
     return messages
 

@@ -11,7 +11,7 @@ LEADING_LETTER = re.compile(r"\W*([A-Z])(?:[.):,]|\W*$|\s*\n)|\W*([a-z])\W*$")
 NAMED_LETTER = re.compile(r"(?i:answer|option|choice)(?: is)?\W+(?!A [a-z]|I [a-z])([A-Z])\b")
 
 
-def as_asked(case: Case) -> str:
+def format_question(case: Case) -> str:
     """Return the text that the model is asked: the question, with lettered options if it has any."""
     if not case.options:
         return case.question

@@ -111,7 +111,7 @@ class Judge:
         custom_tags = sorted(set().union(*verdict_tags.values()) - set(FAILURE_TAGS))
         return Listing(ids, judged, total, sorted(tags), [*FAILURE_TAGS, *custom_tags])
 
-    def sheet(self, view_id: str) -> CaseView:
+    def case_view(self, view_id: str) -> CaseView:
         """Return the view of one case and one pair of candidates, with this reviewer's verdict."""
         case_id, case, is_revealed, order = self._find(view_id)
         normalized_answers, results, pair = (

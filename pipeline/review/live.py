@@ -90,7 +90,7 @@ class LiveComparisons:
         review = self._review(owner)
         judge = Judge(review, SOLE_REVIEWER)
         return [
-            judge.sheet(ids[0])
+            judge.case_view(ids[0])
             if (ids := judge.view_ids(case_id))
             else self._unfinished_view(review, case_id)
             for case_id in (*review.case(turn_id)[0].earlier, turn_id)

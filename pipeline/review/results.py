@@ -24,7 +24,7 @@ class Matchup:
     names: tuple[str, str]
     outcomes: Counter[Choice]
     only_right: tuple[int, int]  # for each candidate, the cases that it alone answered correctly
-    sighted: int  # votes that were cast after a reveal
+    non_blind_votes: int  # votes that were cast after a reveal
 
     @cached_property
     def wins(self) -> Rate | None:
@@ -123,7 +123,7 @@ class ReviewResults:
             (self.names[first], self.names[second]),
             Counter(choice for (_, pair), choice in self.outcomes.items() if pair == (first, second)),
             only_right=(grades[True, False], grades[False, True]),
-            sighted=sum(bool(verdict.choice) and not verdict.is_blind for verdict in verdicts),
+            non_blind_votes=sum(bool(verdict.choice) and not verdict.is_blind for verdict in verdicts),
         )
 
     def _summary(self, candidate_id: int) -> CandidateSummary:

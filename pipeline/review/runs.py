@@ -176,7 +176,7 @@ def _plan_question(
     """
     try:
         uploads = () if question.variant == "without_video" else question.uploads
-        turn = runner.plan(grading.as_asked(question.case), uploads, on_progress)
+        turn = runner.plan(grading.format_question(question.case), uploads, on_progress)
         return played_backwards(turn) if question.variant == "reversed" else turn
     except FrametalkError as error:
         return error

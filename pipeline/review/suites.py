@@ -19,7 +19,7 @@ from pipeline.media.source import UnreadableError
 from pipeline.review import suite_files
 from pipeline.review.records import Case
 from pipeline.settings import MAX_TEXT_CHARACTERS
-from pipeline.strings import count, well_formed
+from pipeline.strings import pluralize, well_formed
 
 MAX_CASES = 20_000
 MAX_CASE_FILES = 32
@@ -45,7 +45,7 @@ Exists = Callable[[str], bool]
 class SuiteError(FrametalkError):
     def __init__(self, name: str, problems: Sequence[str]) -> None:
         self.problems = problems
-        how_many = f"{count(len(problems), 'problem')}: " if len(problems) > 1 else ""
+        how_many = f"{pluralize(len(problems), 'problem')}: " if len(problems) > 1 else ""
         super().__init__(f"Cannot run {name}: {how_many}{'; '.join(problems)}.")
 
 
@@ -63,7 +63,7 @@ def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[lis
         names = [well_formed(file.relative_to(path).as_posix()) for file in files]
         if questions:
             return from_folder(path.name, names, questions), path
-        path = path / table_among(path.name, names)
+        path = path / find_questions_file(path.name, names)
         if path.name.lower() == QUESTIONS:
             lines = suite_files.as_text(path.name, _read(path)).splitlines()
             return from_folder(path.parent.name, names, lines), path.parent
@@ -74,7 +74,7 @@ def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[lis
     ), path.parent
 
 
-def table_among(folder: str, names: Iterable[str]) -> str:
+def find_questions_file(folder: str, names: Iterable[str]) -> str:
     """Return the name of the top-level file that holds the folder's questions."""
     top = [name for name in names if "/" not in name and not name.startswith((".", "~$"))]
     found = [name for name in top if name.lower() == QUESTIONS or name.lower().endswith(suite_files.SUFFIXES)]
@@ -129,13 +129,17 @@ def find_file(folder: Path, name: str) -> Path | None:
     with suppress(OSError, ValueError):
         for part in Path(name.replace("\\", "/")).parts:
             if not (path / part).exists():
-                (part,) = (child.name for child in path.iterdir() if folded(child.name) == folded(part))
+                (part,) = (
+                    child.name
+                    for child in path.iterdir()
+                    if normalize_path(child.name) == normalize_path(part)
+                )
             path /= part
         return path
     return None
 
 
-def folded(name: str) -> str:
+def normalize_path(name: str) -> str:
     """Normalize a path's slashes, Unicode form and letter case, for comparison."""
     return unicodedata.normalize("NFC", PurePosixPath(name.replace("\\", "/")).as_posix()).casefold()
 

@@ -11,7 +11,9 @@ from pipeline.owner import Owner
 from pipeline.store.uploads import UploadStore
 
 Chunks = Callable[[], Iterable[bytes]]  # called once to hash the file, and again to store it if it is new
-Take = Callable[[str, Chunks], Upload]  # stores a file, given its name and its chunks, and returns the upload
+StoreMedia = Callable[
+    [str, Chunks], Upload
+]  # stores a file, given its name and its chunks, and returns the upload
 
 
 class InlineMedia:
@@ -24,7 +26,7 @@ class InlineMedia:
         self._lock = threading.Lock()
 
     @contextmanager
-    def holding(self, owner: Owner) -> Iterator[Take]:
+    def holding(self, owner: Owner) -> Iterator[StoreMedia]:
         """Yield a function that stores a file, and protects it from eviction until the block ends."""
         owner, request_refs = owner.inline_media, Counter[tuple[Owner, str]]()
 

@@ -48,7 +48,7 @@ class MediaCache:
         with self.creating(sha256, key, suffix) as path:
             path.write_bytes(data)
 
-    def offer(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
+    def try_put(self, sha256: str, key: str, suffix: str, data: bytes) -> None:
         """Store an entry like `put`, but silently ignore a failure to write it."""
         with suppress(OSError):
             self.put(sha256, key, suffix, data)

@@ -26,7 +26,7 @@ class PictureStore:
         self._path_of = path_of
         self._cache = cache
         self._fps = fps
-        # The frames from the latest `confirm`, by (file hash, time). Vision encoding reuses them.
+        # The frames from the latest `decode_frames`, by (file hash, time). Vision encoding reuses them.
         self.recent_frames: dict[tuple[str, float], Image.Image] = {}
 
     def path(self, upload: Upload) -> Path:
@@ -35,7 +35,7 @@ class PictureStore:
     def open(self, upload: Upload) -> MediaSource:
         return open_media(self.path(upload), upload.name, self._fps)
 
-    def confirm(self, upload: Upload, source: MediaSource, times: Iterable[float]) -> tuple[float, ...]:
+    def decode_frames(self, upload: Upload, source: MediaSource, times: Iterable[float]) -> tuple[float, ...]:
         """Decode the frames at `times`, cache their thumbnails and return their actual times.
 
         A damaged frame is replaced by the next one that decodes, so every returned time can be shown.
@@ -64,7 +64,7 @@ class PictureStore:
         """
         times = {}
         for index, times[index], png in decord_frames(self.path(upload), upload.name, count):
-            self._cache.offer(upload.sha256, f"decord {index}", ".png", png)
+            self._cache.try_put(upload.sha256, f"decord {index}", ".png", png)
         return times
 
     def by_index(self, upload: Upload, index: int) -> Image.Image:
@@ -75,7 +75,7 @@ class PictureStore:
 
     def _cache_jpeg(self, upload: Upload, time: float, edge: int, image: Image.Image) -> bytes:
         image.save(buffer := io.BytesIO(), "JPEG", quality=85)
-        self._cache.offer(upload.sha256, _jpeg_key(time, edge), ".jpg", buffer.getvalue())
+        self._cache.try_put(upload.sha256, _jpeg_key(time, edge), ".jpg", buffer.getvalue())
         return buffer.getvalue()
 
 

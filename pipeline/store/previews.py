@@ -6,8 +6,8 @@ from pathlib import Path
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError, writing
 from pipeline.events import Progress
-from pipeline.media.preview import Form, write_preview
-from pipeline.media.sound import has_sound
+from pipeline.media.audio import has_audio
+from pipeline.media.preview import PreviewFormat, write_preview
 from pipeline.media.video import VideoSource
 from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.store.media_cache import MediaCache
@@ -22,7 +22,7 @@ class PreviewStore:
         self._cache = cache
         self._tasks = tasks
 
-    def get(self, upload: Upload, form: Form) -> Task[Path | None]:
+    def get(self, upload: Upload, form: PreviewFormat) -> Task[Path | None]:
         """Return the preview's task, and start transcoding if the preview is neither cached nor under way."""
         entry = (upload.sha256, f"preview {DECODING_VERSION}", f".{form}")
         if task := self._tasks.get(entry):
@@ -38,7 +38,7 @@ class PreviewStore:
                 self._cache.creating(*entry) as target,
             ):
                 audio_path = (
-                    path if isinstance(source, VideoSource) and has_sound(path, upload.name) else None
+                    path if isinstance(source, VideoSource) and has_audio(path, upload.name) else None
                 )
                 write_preview(source, audio_path, target, form, lambda share: task.advance(STAGE, share))
             task.result = self._cache.find(*entry)

@@ -133,7 +133,7 @@ class UploadStore:
             if (owner := Owner.of(row["owner"])).kind in kinds:
                 self.discard(owner, [upload_from_row(row)])
 
-    def forget_prompts(self, uploads: Iterable[Upload]) -> None:
+    def delete_kv_blocks(self, uploads: Iterable[Upload]) -> None:
         """Delete the KV blocks that were offloaded for these files.
 
         The blocks also encode the prompt text before the file. They must be deleted with their chat, even if

@@ -16,7 +16,7 @@ from benchmarks.random_model import Uncached, as_inputs, as_prompt, video, words
 from pipeline import AnswerSettings, FrametalkError
 from pipeline.backends.torch import devices
 from pipeline.backends.torch.graphs import CudaRecorder
-from pipeline.backends.torch.layers import quantize_rows_alone
+from pipeline.backends.torch.layers import disable_int8_outliers
 from pipeline.backends.torch.runtime import TorchDecoder, TorchVision
 from pipeline.engine.answer import Answer
 from pipeline.engine.contracts import DecoderRow
@@ -44,7 +44,7 @@ def load(device, tmp_path_factory):
 
     def load(quantize="none", window=None):
         model, _ = random_model.load(folder(window), device, quantize)
-        quantize_rows_alone(model)
+        disable_int8_outliers(model)
         return model
 
     return load

@@ -35,7 +35,7 @@ def transcriptions(monkeypatch):
             task.pause()
         task.result = [Passage(0, 1, "Hello.")]
 
-    monkeypatch.setattr(SpeechSource, "_listen", listen)
+    monkeypatch.setattr(SpeechSource, "_transcribe", listen)
     yield begun, release
     release.set()
 

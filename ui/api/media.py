@@ -14,7 +14,7 @@ from pipeline.media.allowed import MediaAllowlist
 from pipeline.media.download import is_url, name_of
 from pipeline.media.source import UnreadableError
 from pipeline.settings import DEFAULT_FPS
-from pipeline.store.inline import Take
+from pipeline.store.inline import StoreMedia
 from pipeline.turn import MAX_FILES
 from ui.api import schema
 
@@ -26,7 +26,7 @@ class MediaResolver:
     """Resolves one request's media (file ids, paths, URLs and base64 data) to uploads."""
 
     allowed: MediaAllowlist
-    take: Take
+    store: StoreMedia
     stored: Callable[[str], Upload]  # looks up an upload by its file id
 
     def resolve(self, message: schema.ChatMessage, number: int) -> ClientMessage:
@@ -46,7 +46,7 @@ class MediaResolver:
 
     def from_path(self, name: str) -> Upload:
         path = self.allowed.path(name)
-        return self.take(path.name, partial(media.read_chunks, path, path.name, DEFAULT_FPS))
+        return self.store(path.name, partial(media.read_chunks, path, path.name, DEFAULT_FPS))
 
     def _upload(self, part: schema.Part, field_path: str) -> Upload:
         if isinstance(part, schema.FilePart) and part.file.file_id:
@@ -58,7 +58,7 @@ class MediaResolver:
             return self.from_path(unquote(source[7:]))
         if is_url(source[:8]):
             chunks = list(self.allowed.fetch(source))
-            return self.take(name_of(source)[:255], lambda: chunks)
+            return self.store(name_of(source)[:255], lambda: chunks)
         try:
             encoded = re.sub(r"^data:[^,]{0,200};base64,", "", source, count=1, flags=re.IGNORECASE)
             data = base64.b64decode("".join(encoded.split()), validate=True)
@@ -66,7 +66,7 @@ class MediaResolver:
             raise UnreadableError(
                 field_path, "it is not base64, a data URL, an http(s) URL or a file's id"
             ) from error
-        return self.take(field_path, lambda: [data])
+        return self.store(field_path, lambda: [data])
 
 
 def _source(part: schema.Part) -> str:

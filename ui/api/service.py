@@ -41,9 +41,9 @@ class ApiService:
 
     @contextmanager
     def resolving_media(self, owner: Owner) -> Iterator[MediaResolver]:
-        with self._inline.holding(owner) as take:
+        with self._inline.holding(owner) as store:
             yield MediaResolver(
-                self._allowed, take, lambda file_id: stored_file(self._services, owner, file_id)
+                self._allowed, store, lambda file_id: stored_file(self._services, owner, file_id)
             )
 
     @contextmanager

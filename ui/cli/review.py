@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pipeline import AnswerSettings, FrametalkError, Progress, Settings
-from pipeline.strings import count
+from pipeline.strings import pluralize
 from ui import wording
 from ui.cli.options import option, options_for, or_env_var, repeated_option
 from ui.cli.serve import (
@@ -97,7 +97,7 @@ def run(
     be resumed.
     """
     from pipeline.answerers.pool import default_budget
-    from pipeline.review.candidates import only_candidate, read_candidates
+    from pipeline.review.candidates import candidate_from_settings, read_candidates
     from pipeline.review.folder import run_in_folder
     from pipeline.review.runs import Run
 
@@ -106,7 +106,8 @@ def run(
     if not all(names):
         raise FrametalkError("--model cannot be empty.")
     all_candidates = [
-        only_candidate(settings.model_copy(update={"model": name}), answer_settings) for name in names
+        candidate_from_settings(settings.model_copy(update={"model": name}), answer_settings)
+        for name in names
     ]
     all_candidates += read_candidates(candidates, settings, answer_settings) if candidates else []
     runs: list[Run] = []
@@ -183,5 +184,5 @@ def _summarize(review_results: "ReviewResults", folder: Path) -> None:
     for summary in review_results.summaries():
         right = f", {summary.accuracy.hits} of {summary.accuracy.trials} right" if summary.accuracy else ""
         failed = f", {summary.failures} failed" if summary.failures else ""
-        print(printable(f"{summary.name}: {count(summary.answers, 'answer')}{right}{failed}"))
+        print(printable(f"{summary.name}: {pluralize(summary.answers, 'answer')}{right}{failed}"))
     print(printable(f"The report is {folder / 'report.html'}"))

@@ -70,7 +70,7 @@ def serve(
     The server starts before the model has loaded, and the page shows the loading progress.
     """
     if zerogpu.is_zerogpu():
-        zerogpu.announce()  # The Hub expects this call before the port opens.
+        zerogpu.register_gpu_space()  # The Hub expects this call before the port opens.
     listener, url = listen(host, port, policy)  # Listen first, so that a busy port is reported at once.
     review_candidates, budget = load_candidates(candidates, candidates_mb, settings)
     with until_interrupted(), ray_cluster(ray, replicas, settings, budget) as cluster:
@@ -90,12 +90,12 @@ def load_candidates(
     # Otherwise the imports that follow spend much of their time in garbage collection.
     gc.set_threshold(50_000)
     from pipeline.answerers.pool import default_budget
-    from pipeline.review.candidates import only_candidate, read_candidates
+    from pipeline.review.candidates import candidate_from_settings, read_candidates
 
     budget = default_budget() if megabytes is None else megabytes * 10**6
     if candidates:
         return read_candidates(candidates, settings, AnswerSettings()), budget
-    return [only_candidate(settings, AnswerSettings())], budget
+    return [candidate_from_settings(settings, AnswerSettings())], budget
 
 
 def until_interrupted() -> AbstractContextManager[None]:

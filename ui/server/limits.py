@@ -13,7 +13,7 @@ from pipeline.media.source import MAX_BYTES
 from pipeline.owner import Owner, OwnerKind
 from pipeline.review import suite_files
 from pipeline.store.uploads import UploadStore
-from pipeline.strings import in_bytes
+from pipeline.strings import format_bytes
 from ui.server.auth import owner_of
 from ui.server.errors import error_response
 from ui.server.policy import Policy
@@ -77,7 +77,7 @@ class LimitsMiddleware:
 
         def limit_error(extra_bytes: int) -> str | None:
             if received + extra_bytes > max_bytes:
-                return f"This request is over the limit of {in_bytes(max_bytes)}."
+                return f"This request is over the limit of {format_bytes(max_bytes)}."
             for quota in quotas:
                 if self._arriving[quota.holder] + extra_bytes > quota.free_bytes:
                     return quota.error_message
@@ -106,7 +106,7 @@ class LimitsMiddleware:
         """Return the quotas that apply. Guests also share one, because a new cookie makes a new guest."""
         max_bytes = (self._policy.guest_mb if owner.is_guest else self._policy.visitor_mb) * 10**6
         quotas = [
-            DiskQuota(owner, max_bytes - self._uploads.bytes_of(owner), FULL.format(in_bytes(max_bytes)))
+            DiskQuota(owner, max_bytes - self._uploads.bytes_of(owner), FULL.format(format_bytes(max_bytes)))
         ]
         if owner.is_guest:
             free_bytes = self._policy.guest_disk_mb * 10**6 - self._uploads.bytes_of_kind(OwnerKind.GUEST)

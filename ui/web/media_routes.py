@@ -9,7 +9,7 @@ from fastapi.responses import FileResponse
 from pipeline.conversation import Kind, Upload
 from pipeline.errors import NotFoundError
 from pipeline.history import History
-from pipeline.media.preview import Form
+from pipeline.media.preview import PreviewFormat
 from pipeline.owner import Owner
 from pipeline.runtime.tasks import Task
 from pipeline.services import Services
@@ -30,11 +30,11 @@ def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> AP
         return FileResponse(history(request).file(upload_id), media_type=mime, headers=PRIVATE)
 
     @router.get("/preview")
-    def preview_state(request: Request, upload_id: str, form: Form) -> dict[str, object]:
+    def preview_state(request: Request, upload_id: str, form: PreviewFormat) -> dict[str, object]:
         return task_state(services.previews.get(upload_of_kind(history(request), upload_id), form))
 
     @router.get("/preview.{form}")
-    def preview(request: Request, upload_id: str, form: Form) -> Response:
+    def preview(request: Request, upload_id: str, form: PreviewFormat) -> Response:
         path = services.previews.get(upload_of_kind(history(request), upload_id), form).result
         if path is None:
             raise NotFoundError("The preview is not ready.")

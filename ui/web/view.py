@@ -10,7 +10,7 @@ from pipeline.conversation import Evidence, Shown, Upload
 from pipeline.events import Turn
 from pipeline.evidence.subtitles import pair_subtitles
 from pipeline.owner import LOCAL_OWNER
-from pipeline.strings import clock, count
+from pipeline.strings import clock, pluralize
 from ui import wording
 from ui.server.policy import Policy
 from ui.server.templates import TEMPLATES, render
@@ -137,7 +137,7 @@ class View:
 
 def _shown_state(shown: Shown) -> dict[str, object]:
     if shown.times:
-        summary = count(len(shown.times), "frame")
+        summary = pluralize(len(shown.times), "frame")
     else:
         rows, columns = shown.tiles
         summary = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"

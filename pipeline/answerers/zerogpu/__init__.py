@@ -7,7 +7,7 @@ def is_zerogpu() -> bool:
     return os.environ.get("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")  # as `spaces` reads it
 
 
-def announce() -> None:
+def register_gpu_space() -> None:
     """Tell the hub that this Space uses a GPU. `spaces` would do so in `Blocks.launch`, which we skip."""
     import spaces
 

@@ -19,7 +19,7 @@ from pipeline.engine.job import Job
 from pipeline.engine.prompt import Prompt, VisualSpan
 from pipeline.errors import FrametalkError, UpstreamError, error_summary
 from pipeline.events import Done, Event
-from pipeline.families.base import unread
+from pipeline.families.base import never_read
 from pipeline.models.loaders.zerogpu import HostModel
 from pipeline.models.model import Model
 
@@ -76,7 +76,7 @@ class GpuWorker:
         answer = start_answer(
             request, model.family, gpu_request.max_tokens, replies.append, threading.Event()
         )
-        prompt = _with_pixels(model.family.layout(request.messages, unread), gpu_request.pixels)
+        prompt = _with_pixels(model.family.layout(request.messages, never_read), gpu_request.pixels)
         engine.submit(
             Job(
                 prompt,

@@ -19,12 +19,12 @@ TOLERANCES: dict[Precision, float] = {"bfloat16": 0.1, "float32": 0.005}
 TEXT = "A small boat leaves the harbour at dawn, and two people on the pier watch it go. "
 
 
-def trial_pixels(spec: GraphSpec, edge: int, dtype: torch.dtype) -> Tensors:
+def reference_pixels(spec: GraphSpec, edge: int, dtype: torch.dtype) -> Tensors:
     noise = torch.randn(spec.batch, 3, 8, 8, generator=torch.Generator().manual_seed(0))
     return {"pixels": torch.nn.functional.interpolate(noise, edge, mode="bilinear").to(dtype)}
 
 
-def trial_step(
+def reference_step(
     spec: GraphSpec, tokens: Sequence[int], host: HostTensors, decoder: torch.nn.Module, no_past: torch.Tensor
 ) -> Tensors:
     """Return a decoder graph's test case: the tokens' KV as the past, and the same tokens as new input."""
@@ -33,7 +33,7 @@ def trial_step(
     return {"tokens": ids.repeat(spec.batch)[: spec.batch], "past": past}
 
 
-def trial_inputs(spec: GraphSpec, trial: Tensors, host: HostTensors) -> Tensors:
+def reference_step_inputs(spec: GraphSpec, trial: Tensors, host: HostTensors) -> Tensors:
     if spec.kind == "vision":
         return {"pixels": trial["pixels"]}
     positions = trial["past"].shape[3] + torch.arange(spec.batch)
@@ -47,6 +47,6 @@ def output_names(spec: GraphSpec) -> tuple[str, ...]:
     return ("features",) if spec.kind == "vision" else ("logits", "new")
 
 
-def distance(got: torch.Tensor, expected: torch.Tensor) -> float:
+def relative_error(got: torch.Tensor, expected: torch.Tensor) -> float:
     """Return the relative L2 error."""
     return float((got.double() - expected.double()).norm() / expected.double().norm())

@@ -37,13 +37,15 @@ class HostTensors:
         # These are indices in the sequence. A padding token attends to itself, so no row is fully masked,
         # and no real token attends to padding.
         queries = past_length + torch.arange(spec.batch)
-        distance = queries[:, None] - torch.cat([torch.arange(spec.past), queries])
-        causal = distance >= 0
+        relative_error = queries[:, None] - torch.cat([torch.arange(spec.past), queries])
+        causal = relative_error >= 0
         causal[:, past_length : spec.past] = False
         return StepInputs(
             pad(embeddings.to(dtype), padding),
             pad(self.positions[positions], padding),
-            torch.stack([causal & (distance < window) if window else causal for window in self.windows]),
+            torch.stack(
+                [causal & (relative_error < window) if window else causal for window in self.windows]
+            ),
             pad(past, (0, 0, 0, spec.past - past_length)),
             (torch.arange(spec.batch) == count - 1).to(dtype)[None],
         )

@@ -22,7 +22,7 @@ from pipeline.backends.openvino.stateful import stateful_decoder
 from pipeline.backends.openvino.torch_vision import outside_decoder, save_without_decoder
 from pipeline.events import Progress, ProgressCallback
 from pipeline.families import Family
-from pipeline.families.parts import ModelParts, Patchwise, Tower
+from pipeline.families.parts import ModelParts, PatchwiseVisionSpec, VisionFunction
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def _vision_graphs(parts: ModelParts, precision: str) -> dict[str, Any]:
     towers = {VISION: parts.vision, FRAME_VISION: parts.frame_vision}
     try:
         return {
-            name: _compress(_trace(_Calling(tower), (torch.zeros(shape),), [shape]), precision)
+            name: _compress(_trace(_FunctionModule(tower), (torch.zeros(shape),), [shape]), precision)
             for name, tower in towers.items()
             if tower
         }
@@ -95,7 +95,7 @@ def _vision_graphs(parts: ModelParts, precision: str) -> dict[str, Any]:
         return {}
 
 
-def _patchwise_graph(tower: Patchwise) -> Any:
+def _patchwise_graph(tower: PatchwiseVisionSpec) -> Any:
     """Trace the patchwise encoder into one graph with dynamic shapes.
 
     That graph encodes whole pictures too. It is as fast as a fixed-size graph, and saves a second graph's
@@ -106,10 +106,10 @@ def _patchwise_graph(tower: Patchwise) -> Any:
     return _trace(tower.module, tower.example, shapes)
 
 
-class _Calling(torch.nn.Module):
+class _FunctionModule(torch.nn.Module):
     """Wraps a vision encoder function in a module, so that it can be traced."""
 
-    def __init__(self, tower: Tower) -> None:
+    def __init__(self, tower: VisionFunction) -> None:
         super().__init__()
         self._tower = tower
 

@@ -67,7 +67,7 @@ class _GraphFile:
             self._weights.madvise(mmap.MADV_DONTNEED)
 
 
-class WholeVision:
+class OpenVINOVision:
     """A vision encoder that computes every unit from scratch."""
 
     batch_size = 1
@@ -104,7 +104,7 @@ class PatchwiseVision:
             encoded.append(self._infer(pixels, np.arange(patches), placeholders)[0].copy())
         return encoded
 
-    def blank(self, patches: int) -> np.ndarray:
+    def allocate_activations(self, patches: int) -> np.ndarray:
         return np.zeros((len(self._activation_ports), patches, self._width), np.float32)
 
     def update(self, pixels: np.ndarray, changed: np.ndarray, activations: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ def outside_decoder(model: Any) -> dict[str, torch.nn.Parameter]:
 
 def save_without_decoder(model: Any, folder: Path) -> None:
     tensors = outside_decoder(model) | {
-        SPARE_PREFIX + name: tensor for name, tensor in model.spare_tensors.items()
+        SPARE_PREFIX + name: tensor for name, tensor in model.extra_tensors.items()
     }
     (folder / TORCH_VISION).write_bytes(safetensors.torch.save(tensors))
 
@@ -39,5 +39,5 @@ def load_without_decoder(folder: Path) -> Any:
     model.load_state_dict(
         {name: tensors.pop(name) for name in outside_decoder(model)}, strict=False, assign=True
     )
-    model.spare_tensors = {name.removeprefix(SPARE_PREFIX): tensor for name, tensor in tensors.items()}
+    model.extra_tensors = {name.removeprefix(SPARE_PREFIX): tensor for name, tensor in tensors.items()}
     return model.eval().requires_grad_(False)

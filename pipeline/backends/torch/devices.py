@@ -72,7 +72,7 @@ def is_out_of_memory(error: Exception) -> bool:
 
 
 @contextmanager
-def advising(device: torch.device, advice: str) -> Iterator[None]:
+def reporting_out_of_memory(device: torch.device, advice: str) -> Iterator[None]:
     """Turn an out-of-memory error into a `FrametalkError` with `advice`, and free the call's tensors."""
     try:
         yield

@@ -21,7 +21,7 @@ def quantized_layers(model: torch.nn.Module) -> dict[str, Any]:
     return {name: m for name, m in model.named_modules() if type(m).__module__.startswith("bitsandbytes.")}
 
 
-def quantize_rows_alone(model: torch.nn.Module) -> None:
+def disable_int8_outliers(model: torch.nn.Module) -> None:
     """Stop int8 layers from keeping a batch's outlier columns in 16 bits.
 
     Outlier columns would make an answer depend on the other requests in its batch, and would prevent CUDA

@@ -18,9 +18,9 @@ from pipeline.backends.torch.graphs import (
     CudaRecorder,
     Recorder,
 )
-from pipeline.backends.torch.layers import kv_shape, quantize_rows_alone
+from pipeline.backends.torch.layers import disable_int8_outliers, kv_shape
 from pipeline.engine.contracts import DecoderRow
-from pipeline.families.parts import ModelParts, Tower
+from pipeline.families.parts import ModelParts, VisionFunction
 
 ADVICE = "ask with fewer files, or start with fewer --frames, a smaller --context or a smaller --gpu-share"
 # cuDNN attention is left out, because it builds a plan for each new shape.
@@ -28,7 +28,7 @@ KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacken
 
 
 class TorchVision:
-    def __init__(self, tower: Tower, device: torch.device) -> None:
+    def __init__(self, tower: VisionFunction, device: torch.device) -> None:
         # A CPU gains nothing from batching, and cancelling would have to wait for the whole batch.
         self.batch_size = 1 if device.type == "cpu" else 16
         self._tower = tower
@@ -38,7 +38,7 @@ class TorchVision:
     @torch.no_grad()
     def encode(self, units: Sequence[np.ndarray]) -> list[np.ndarray]:
         embeddings: list[np.ndarray] = []
-        with devices.advising(self._device, ADVICE), sdpa_kernel(KERNELS):
+        with devices.reporting_out_of_memory(self._device, ADVICE), sdpa_kernel(KERNELS):
             for _, same_shape in groupby(units, key=np.shape):
                 pixels = torch.from_numpy(np.stack(list(same_shape))).to(self._device, self._dtype)
                 embeddings += list(self._tower(pixels).float().cpu().numpy())
@@ -56,7 +56,7 @@ class TorchDecoder:
         self._device = device
         self._decoder, self._head, self._extra_width = parts.decoder, parts.head, parts.extra_width
         self._decoder.set_attn_implementation(ATTENTION)
-        quantize_rows_alone(self._decoder)
+        disable_int8_outliers(self._decoder)
 
         # The engine needs embeddings on the host. The weight is replaced rather than moved, because the
         # LM head may be tied to it.
@@ -97,7 +97,7 @@ class TorchDecoder:
 
     @torch.no_grad()
     def _run(self, rows: Sequence[DecoderRow], shape: Shape) -> np.ndarray:
-        with devices.advising(self._device, ADVICE):
+        with devices.reporting_out_of_memory(self._device, ADVICE):
             logits = self._steps.run(Batch.of(rows, shape, spare_block=self.num_blocks), shape)
             return logits[: len(rows)].to("cpu", copy=True).numpy()
 
@@ -124,6 +124,6 @@ class TorchDecoder:
 
 
 def start_backend(parts: ModelParts, device: torch.device, tokens: int) -> tuple[TorchVision, TorchDecoder]:
-    with devices.advising(device, ADVICE):
+    with devices.reporting_out_of_memory(device, ADVICE):
         record = CudaRecorder(device) if device.type == "cuda" else None
         return TorchVision(parts.vision, device), TorchDecoder(parts, device, tokens, record)

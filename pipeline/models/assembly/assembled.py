@@ -95,7 +95,7 @@ def assembling(base: Checkpoint, settings: Settings, weights: WeightsCache) -> I
         (checkpoint for checkpoint in (adapter, delta) if checkpoint and _has_config(checkpoint)), base
     )
     raw_config = config_source.config()
-    runs_own_code = base.with_code and "auto_map" in raw_config
+    runs_own_code = base.trust_remote_code and "auto_map" in raw_config
     original = (
         OriginalLayout(raw_config, config_source) if is_original(raw_config) and not runs_own_code else None
     )
@@ -116,7 +116,7 @@ def assembling(base: Checkpoint, settings: Settings, weights: WeightsCache) -> I
             " + ".join(checkpoint.name for checkpoint in (base, delta, adapter) if checkpoint),
             f"{base.revision}+{digest}",
             base.is_local,
-            base.with_code,
+            base.trust_remote_code,
             base=base,
             delta=delta,
             adapter=adapter,

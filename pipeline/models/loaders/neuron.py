@@ -6,7 +6,7 @@ import safetensors.numpy
 from safetensors.torch import load_file
 
 from pipeline.backends.neuron.manifest import HOST, TABLES, GraphSpec, Manifest, is_compiled
-from pipeline.backends.neuron.reference import TOLERANCES, distance, trial_inputs
+from pipeline.backends.neuron.reference import TOLERANCES, reference_step_inputs, relative_error
 from pipeline.backends.neuron.runtime import CompiledDecoder, CompiledVision, Graph
 from pipeline.backends.neuron.steps import HostTensors
 from pipeline.backends.neuron.tracer import SDK, Tracer, tracer_for
@@ -92,7 +92,7 @@ def _load_checked_graph(
     path, trial = folder / spec.files[0], load_file(folder / spec.files[1])
     try:
         graph = Graph(spec, manifest.graphs[spec.name], tracer.load(path))
-        outputs = graph(*trial_inputs(spec, trial, host).values())
+        outputs = graph(*reference_step_inputs(spec, trial, host).values())
     except RuntimeError as error:
         advice = "see that `neuron-ls` shows a chip that is free, and that the graphs fit on it"
         if manifest.recipe.target == "cpu":
@@ -101,7 +101,7 @@ def _load_checked_graph(
 
     tolerance = TOLERANCES[manifest.recipe.precision]
     for name, output in zip(graph.signature.outputs, outputs, strict=True):
-        if not (deviation := distance(output, trial[name])) <= tolerance:  # a NaN fails too
+        if not (deviation := relative_error(output, trial[name])) <= tolerance:  # a NaN fails too
             raise FrametalkError(
                 f"Refusing to serve {path}: its output `{name}` is {deviation:.1%} away from the reference, "
                 f"and {tolerance:.1%} is allowed; compile again, into an empty folder, with "

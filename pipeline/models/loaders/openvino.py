@@ -90,8 +90,8 @@ def _encoders(folder: Path, device: str, sizes: Sizes) -> Encoders:
     if sizes.patch:
         return runtime.PatchwiseVision(folder / VISION, device, sizes.patch, sizes.token), None
     frame_vision_path = folder / FRAME_VISION
-    vision = runtime.WholeVision(folder / VISION, device)
-    frame_vision = runtime.WholeVision(frame_vision_path, device) if frame_vision_path.exists() else None
+    vision = runtime.OpenVINOVision(folder / VISION, device)
+    frame_vision = runtime.OpenVINOVision(frame_vision_path, device) if frame_vision_path.exists() else None
     return vision, frame_vision
 
 

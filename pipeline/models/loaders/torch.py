@@ -20,7 +20,7 @@ def load_torch(checkpoint: Checkpoint, settings: Settings, on_progress: Progress
     family_class = family_for(checkpoint.config(), checkpoint.name)
     loader = WeightLoader(checkpoint)
     identity = loader.identify(settings, "torch", device)
-    context, tokens = plan_pool(loader.footprint, identity.quantize, loader.context, settings, device)
+    context, tokens = plan_kv_cache(loader.footprint, identity.quantize, loader.context, settings, device)
 
     folder = checkpoint.fetch(on_progress)
     on_progress(Progress("Loading the model"))
@@ -35,7 +35,7 @@ def load_torch(checkpoint: Checkpoint, settings: Settings, on_progress: Progress
     )
 
 
-def plan_pool(
+def plan_kv_cache(
     footprint: Footprint, quantize: str, model_context: int, settings: Settings, device: torch.device
 ) -> tuple[int, int]:
     """Return (context window, KV cache capacity) in tokens. Call this before the weights are loaded."""

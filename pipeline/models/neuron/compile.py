@@ -157,11 +157,11 @@ class _FolderWriter:
     def compile(self, spec: GraphSpec, tracer: Tracer) -> None:
         module: torch.nn.Module
         if spec.kind == "vision":
-            module, trial = self._vision, reference.trial_pixels(spec, self._edge, self._empty_past.dtype)
+            module, trial = self._vision, reference.reference_pixels(spec, self._edge, self._empty_past.dtype)
         else:
             module = self._decoder
-            trial = reference.trial_step(spec, self._trial_tokens, self._host, module, self._empty_past)
-        inputs = reference.trial_inputs(spec, trial, self._host)
+            trial = reference.reference_step(spec, self._trial_tokens, self._host, module, self._empty_past)
+        inputs = reference.reference_step_inputs(spec, trial, self._host)
         outputs = dict(zip(reference.output_names(spec), module(*inputs.values()), strict=True))
         graph_file, reference_file = spec.files
         _save(trial | outputs, self._folder / reference_file)

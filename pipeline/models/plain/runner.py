@@ -58,7 +58,7 @@ class GenerateRunner:
         request.answer.emit(Progress("Reading"))
         reason: Finish = "end"
         try:
-            with devices.advising(self._device, OUT_OF_MEMORY_ADVICE):
+            with devices.reporting_out_of_memory(self._device, OUT_OF_MEMORY_ADVICE):
                 self._generate(request)
         except _GenerationEnded as ended:
             reason = ended.reason

@@ -14,7 +14,7 @@ from pipeline.backends.torch import devices
 from pipeline.backends.torch.footprint import Footprint
 from pipeline.models import weights
 from pipeline.models.checkpoint import Checkpoint, find_checkpoint
-from pipeline.models.loaders.torch import plan_pool
+from pipeline.models.loaders.torch import plan_kv_cache
 from pipeline.models.loading import choose_backend
 from tests.support.checkpoints import REAL_MODEL
 from tests.support.events import answer
@@ -47,7 +47,7 @@ def test_real_weights_answer_about_a_photo_and_a_video(load, chat_with, quantize
 
 @pytest.mark.parametrize(("quantize", "kind"), [("int8", "Linear8bitLt"), ("int4", "Linear4bit")])
 def test_exactly_the_decoders_projections_are_quantized(quantize, kind):
-    checkpoint = find_checkpoint(REAL_MODEL, None, with_code=False)
+    checkpoint = find_checkpoint(REAL_MODEL, None, trust_remote_code=False)
     loader = weights.WeightLoader(checkpoint)
     model = loader.load(checkpoint.fetch(lambda progress: None), CPU, quantize)
     layers = weights.quantized_layers(model)
@@ -120,7 +120,7 @@ def test_a_model_that_is_too_large_is_refused_from_its_config_alone(load, tmp_pa
 def test_the_kv_cache_is_sized_from_the_free_memory(card):
     def plan(gigabytes, own_context=8192, **fields):
         card(gigabytes)
-        return plan_pool(SEVEN_B, "int4", own_context, Settings(**fields), CUDA)
+        return plan_kv_cache(SEVEN_B, "int4", own_context, Settings(**fields), CUDA)
 
     context, tokens = plan(12)
     assert context == 8192

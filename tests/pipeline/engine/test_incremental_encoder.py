@@ -45,7 +45,7 @@ def video(frames, name="clip"):
     visuals = [None]
     for number, pixels in enumerate(frames, 1):
         visual = VisualSpan(name, str(number), 4, pixels.copy, name, number, len(frames))
-        visuals.append(replace(visual, previous=visuals[-1], is_followed=number < len(frames)))
+        visuals.append(replace(visual, previous=visuals[-1], has_next_frame=number < len(frames)))
     return visuals[1:]
 
 
@@ -69,7 +69,7 @@ def test_with_every_patch_changed_it_equals_the_full_vision_encoder(tiny, tiny_c
 
 
 def test_recomputing_patches_that_did_not_change_changes_nothing(tiny):
-    kept = tiny.vision.blank(SIDE**2)
+    kept = tiny.vision.allocate_activations(SIDE**2)
     whole = tiny.vision.update(noise(), np.arange(SIDE**2), kept)
     np.testing.assert_allclose(tiny.vision.update(noise(), np.array([3, 17, 40]), kept), whole, atol=1e-3)
 

@@ -38,7 +38,12 @@ def written(family, messages):
 @pytest.mark.parametrize(
     ("preset", "expected", "stops"),
     [
-        ("vicuna", f"{PRESETS['vicuna'].opening} USER: <image>\nQ1 ASSISTANT: A1</s>USER: Q2 ASSISTANT:", ()),
+        (
+            "vicuna",
+            f"{PRESETS['vicuna'].default_system_prompt} "
+            "USER: <image>\nQ1 ASSISTANT: A1</s>USER: Q2 ASSISTANT:",
+            (),
+        ),
         ("Mistral", "[INST] <image>\nQ1 [/INST] A1</s>[INST] Q2 [/INST]", ()),
         (
             "gemma",

@@ -85,7 +85,9 @@ def test_a_large_model_is_converted_from_16_bits_to_the_same_logits(ask, tiny, t
 def test_a_vision_encoder_that_fails_to_convert_runs_on_torch_without_its_checkpoint(
     ask, tiny, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(convert._Calling, "forward", lambda self, pixels: torch.special.airy_ai(pixels))
+    monkeypatch.setattr(
+        convert._FunctionModule, "forward", lambda self, pixels: torch.special.airy_ai(pixels)
+    )
     asked = ask(shutil.copytree(tiny("video-llava"), tmp_path / "model"))
     shutil.rmtree(tmp_path / "model")
     assert "runs on PyTorch" in asked.model.notices[0]

@@ -69,7 +69,7 @@ def test_within_a_small_budget_the_packets_sizes_lead_to_an_event_between_keyfra
 ):
     events = [(431, 434)]
     path = write(tmp_path / name, room(1, 600, events, 5), 5, g="50", sc_threshold="0")
-    monkeypatch.setattr(scan, "WORK", 800 * SIZE[0] * SIZE[1])
+    monkeypatch.setattr(scan, "DECODE_BUDGET", 800 * SIZE[0] * SIZE[1])
     decoded, decode = [], VideoSource._decode_next
     monkeypatch.setattr(VideoSource, "_decode_next", lambda source: decoded.append(1) or decode(source))
     assert caught(events, chosen(path, 8)) == [True]
@@ -79,7 +79,7 @@ def test_within_a_small_budget_the_packets_sizes_lead_to_an_event_between_keyfra
 def test_a_video_with_one_keyframe_is_still_seen_to_its_end(tmp_path, monkeypatch):
     events = [(280, 290)]
     path = write(tmp_path / "one.mp4", room(2, 300, events), 2, g="9999", sc_threshold="0")
-    monkeypatch.setattr(scan, "WORK", 1)
+    monkeypatch.setattr(scan, "DECODE_BUDGET", 1)
     assert caught(events, chosen(path, 8)) == [True]
 
 

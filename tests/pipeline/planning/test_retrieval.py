@@ -118,7 +118,7 @@ def slow_speech(monkeypatch, tmp_path):
             task.pause()
         task.result = [Passage(0, 1, "Hello.")]
 
-    monkeypatch.setattr(SpeechSource, "_listen", listen)
+    monkeypatch.setattr(SpeechSource, "_transcribe", listen)
     yield write(tmp_path / "talk.mp4", [BLANK] * 3, 1, np.zeros(3 * RATE)), release
     release.set()
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from pipeline.conversation import Passage
 from pipeline.evidence.keyword_search import keywords, matching
-from pipeline.planning.times import spans_in
+from pipeline.planning.times import parse_time_ranges
 from pipeline.strings import clock
 
 
@@ -31,17 +31,17 @@ from pipeline.strings import clock
     ],
 )
 def test_times_as_people_type_them(question, expected):
-    assert spans_in(question, 7200) == expected
+    assert parse_time_ranges(question, 7200) == expected
 
 
 @given(st.integers(0, 24 * 3600))
 def test_a_time_that_the_page_writes_is_read_back(time):
-    assert spans_in(f"At {clock(time)}, what?", 1) == [(time, time)]
+    assert parse_time_ranges(f"At {clock(time)}, what?", 1) == [(time, time)]
 
 
 @given(st.text("0123456789:.-– hms\"'*()\0猫", max_size=30))  # noqa: RUF001
 def test_no_text_breaks_the_search_or_the_times(text):
-    assert all(0 <= start <= end for start, end in spans_in(f"at {text}", 60))
+    assert all(0 <= start <= end for start, end in parse_time_ranges(f"at {text}", 60))
     assert set(matching([Passage(0, 1, text)], keywords(text))) <= {0}
 
 

@@ -22,7 +22,7 @@ def ran(scripted_loader, tmp_path):
 
 def prefer(judge, sheet_id, words, tags=()):
     """Vote for the side whose answer contains `words`, and tag the other side."""
-    is_left = words in judge.sheet(sheet_id).sides[0].text
+    is_left = words in judge.case_view(sheet_id).sides[0].text
     judge.save(sheet_id, "left" if is_left else "right", [(), tags] if is_left else [tags, ()], "")
 
 
@@ -35,7 +35,7 @@ def test_sides_are_shuffled_for_each_reviewer_and_votes_reach_the_right_candidat
     _, review = ran
     judges = [Judge(review, f"reviewer {n}") for n in range(4)]
     ids = judges[0].listing("differ").ids
-    orders = [tuple("see 4" in judge.sheet(one).sides[0].text for one in ids) for judge in judges]
+    orders = [tuple("see 4" in judge.case_view(one).sides[0].text for one in ids) for judge in judges]
     assert len(set(orders)) > 1
     assert {is_left for order in orders for is_left in order} == {True, False}
 
@@ -77,8 +77,10 @@ def test_a_reveal_is_for_one_reviewer_and_marks_their_later_votes(ran):
     first, second, *_ = judge.listing().ids
     prefer(judge, first, "see 4")
     review.reveal_to("me")
-    assert {side.name for side in judge.sheet(first).sides} == {"few", "many"}
-    assert {(side.name, side.result) for side in Judge(review, "you").sheet(first).sides} == {(None, None)}
+    assert {side.name for side in judge.case_view(first).sides} == {"few", "many"}
+    assert {(side.name, side.result) for side in Judge(review, "you").case_view(first).sides} == {
+        (None, None)
+    }
     prefer(judge, first, "see 4", ["a tag changes no vote"])
     prefer(judge, second, "see 2")
     rows = [json.loads(line) for line in exported(ran, "verdicts.jsonl").splitlines()]

@@ -52,7 +52,7 @@ def judge_routes(pictures: PictureStore, review_of: Callable[[Request], Review],
 
     @router.get("/sheets/{sheet_id}")
     def sheet(request: Request, sheet_id: str) -> dict[str, object]:
-        return case_state(judge_of(request).sheet(sheet_id))
+        return case_state(judge_of(request).case_view(sheet_id))
 
     @router.put("/sheets/{sheet_id}")
     def save(request: Request, sheet_id: str) -> None:

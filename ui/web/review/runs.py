@@ -19,7 +19,7 @@ from pipeline.review.review import Review
 from pipeline.review.runs import count_answers
 from pipeline.review.service import ReviewService
 from pipeline.store.uploads import UploadStore
-from pipeline.strings import count, one_line
+from pipeline.strings import one_line, pluralize
 from ui import wording
 from ui.server.auth import owner_of
 from ui.web.review.messages import page, parse_body
@@ -46,21 +46,21 @@ class RunRequest(BaseModel):
     def cases(self) -> list[Case]:
         if self.questions.strip():
             return suites.from_folder(self.title, self.paths, self.questions.splitlines())
-        name = suites.table_among(self.title, self.tables)
+        name = suites.find_questions_file(self.title, self.tables)
         if name.lower() == suites.QUESTIONS:
             return suites.from_folder(
                 self.title, self.paths, suite_files.as_text(name, self.tables[name]).splitlines()
             )
         paths = self.by_name()
-        return suites.from_table(name, self.tables[name], lambda file: suites.folded(file) in paths)
+        return suites.from_table(name, self.tables[name], lambda file: suites.normalize_path(file) in paths)
 
     def by_name(self) -> dict[str, str]:
-        return {suites.folded(path): path for path in self.paths}
+        return {suites.normalize_path(path): path for path in self.paths}
 
     def needed(self, cases: list[Case]) -> dict[str, str]:
         """Map each file name in the suite to the path of a chosen file."""
         exact, paths = set(self.paths), self.by_name()
-        return {n: n if n in exact else paths[suites.folded(n)] for case in cases for n in case.files}
+        return {n: n if n in exact else paths[suites.normalize_path(n)] for case in cases for n in case.files}
 
 
 def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter:
@@ -161,10 +161,10 @@ def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter
 def _state(review: Review, review_service: ReviewService) -> dict[str, object]:
     state: dict[str, object] = {"id": review.id, "kind": review.kind, "title": review.title}
     if review.kind != "run":
-        return state | {"status": count(len(review.case_ids()), "case")}
+        return state | {"status": pluralize(len(review.case_ids()), "case")}
     is_running, run = review_service.is_running(review), review_service.runs.get(review.id)
     done, total = (run.done, run.total) if run else count_answers(review)
-    status = [f"{done:,} of {count(total, 'answer')}"]
+    status = [f"{done:,} of {pluralize(total, 'answer')}"]
     if run and is_running:
         status += [run.stage.stage, wording.time_left(run.seconds_left)]
     return state | {

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from pipeline.conversation import Message
 from pipeline.store.media_cache import MediaCache
 from tests.support import families, foreign
-from tests.support.decoder_contract import TOKENS, DecoderContract, distance, logits
+from tests.support.decoder_contract import TOKENS, DecoderContract, logits, relative_error
 from tests.support.events import answer
 from tests.support.files import CAT, SCENES
 from tests.support.neuron import COMPILED_FAMILIES, compile_into
@@ -93,7 +93,8 @@ class TestContract(DecoderContract):
         logits(decoder, tokens[:100], blocks)
         logits(decoder, tokens[:200], blocks, past=100)
         assert (
-            distance(logits(decoder, tokens, blocks, past=200), logits(decoder, tokens, blocks)) < tolerance
+            relative_error(logits(decoder, tokens, blocks, past=200), logits(decoder, tokens, blocks))
+            < tolerance
         )
 
 
@@ -101,6 +102,6 @@ class TestContract(DecoderContract):
 def test_fewer_bits_make_smaller_graphs_and_nearly_the_same_logits(load, compiled, precision, quantize):
     folders = compiled("smolvlm", precision, quantize), compiled("smolvlm")
     got, expected = (logits(load(folder).decoder, TOKENS, [0, 1, 2, 3]) for folder in folders)
-    assert 1e-4 < distance(got, expected) < 0.1
+    assert 1e-4 < relative_error(got, expected) < 0.1
     smaller, larger = ((folder / "decode-512.pt").stat().st_size for folder in folders)
     assert smaller < larger - 200_000

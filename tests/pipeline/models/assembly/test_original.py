@@ -12,7 +12,7 @@ from tests.support.original import OriginalLlava
 from tests.support.parity import TOLERANCE, asking, photo, read
 
 PROMPTS = {
-    "Llama": f"{PRESETS['vicuna'].opening} USER: <image>\nWhat is a cat? ASSISTANT:",
+    "Llama": f"{PRESETS['vicuna'].default_system_prompt} USER: <image>\nWhat is a cat? ASSISTANT:",
     "Mistral": "[INST] <image>\nWhat is a cat? [/INST]",
     "Gemma": "<start_of_turn>user\n<image>\nWhat is a cat?<end_of_turn>\n<start_of_turn>model\n",
 }

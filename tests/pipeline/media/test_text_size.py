@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from pipeline.media import probe
-from pipeline.media.lettering import letter_height
+from pipeline.media.text_size import letter_height
 from tests.support.files import CAT, COFFEE
 
 LINES = ["Invoice 2041 was paid on Monday", "The total amount is seven euros", "Please keep this paper"]

@@ -12,13 +12,13 @@ from pipeline.media.video import decodable_frames
 DRIFT_SECONDS = 0.1  # beyond this, a gap in the timestamps is filled and an overlap is cut
 
 
-def has_sound(path: Path, name: str) -> bool:
+def has_audio(path: Path, name: str) -> bool:
     container, _ = open_video(path, name)
     with container:
         return any(track.codec_context for track in container.streams.audio)
 
 
-def read_sound(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
+def read_audio(path: Path, name: str, rate: int) -> Iterator[np.ndarray]:
     """Yield mono float32 samples in chunks of up to about a second. Yield nothing if there is no audio."""
     frame_table = read_frame_table(path, name)
     container, _ = open_video(path, name)
