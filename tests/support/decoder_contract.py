@@ -15,7 +15,7 @@ def logits(decoder, tokens, blocks, past=0):
     return decoder.step([row(decoder, tokens, blocks, past)])[0]
 
 
-def distance(a, b):
+def relative_error(a, b):
     return np.linalg.norm(a - b) / np.linalg.norm(b)
 
 
@@ -29,7 +29,7 @@ class DecoderContract:
         whole = logits(decoder, TOKENS, [0, 1, 2, 3])
         for past, end in [(0, 7), (7, 64), (64, 65), (65, 99), (99, 100)]:
             chunked = logits(decoder, TOKENS[:end], [9, 4, 7, 5, 8], past)
-        assert distance(chunked, whole) < tolerance
+        assert relative_error(chunked, whole) < tolerance
 
     def test_rows_of_mixed_lengths_share_a_step_and_a_block(self, decoder, tolerance):
         other = TOKENS[:32] + TOKENS[:31:-1]
@@ -40,7 +40,7 @@ class DecoderContract:
             row(decoder, TOKENS[50:55], [8]),
             row(decoder, TOKENS[:41], [4, 5], past=40),
         ]
-        assert max(map(distance, decoder.step(rows), alone)) < tolerance
+        assert max(map(relative_error, decoder.step(rows), alone)) < tolerance
 
     def test_answers_of_different_lengths_are_decoded_together(self, decoder, tolerance):
         chats = [(TOKENS[:35], [0, 1]), (TOKENS[40:45], [2]), (TOKENS[30:], [3, 4, 5])]
@@ -51,7 +51,7 @@ class DecoderContract:
             ends = [len(tokens) - left for tokens, _ in chats]
             rows = [row(decoder, t[:end], b, end - 1) for (t, b), end in zip(chats, ends, strict=True)]
             together = decoder.step(rows)
-        assert max(map(distance, together, alone)) < tolerance
+        assert max(map(relative_error, together, alone)) < tolerance
 
     def test_saved_blocks_load_anywhere_and_what_lies_past_the_end_has_no_effect(self, decoder):
         logits(decoder, TOKENS[:40], [0, 1])
@@ -67,4 +67,4 @@ class DecoderContract:
     def test_the_past_is_read_from_the_blocks(self, decoder):
         expected = logits(decoder, TOKENS[:40], [0, 1])
         logits(decoder, TOKENS[60:92], [0])
-        assert distance(logits(decoder, TOKENS[:40], [0, 1], past=32), expected) > 0.2
+        assert relative_error(logits(decoder, TOKENS[:40], [0, 1], past=32), expected) > 0.2

@@ -19,7 +19,8 @@ EDGE, SIDE = 128, 8
 
 class Counting:
     def __init__(self, encoder):
-        self.patch_size, self.blank, self._update = encoder.patch_size, encoder.blank, encoder.update
+        self.patch_size, self._update = encoder.patch_size, encoder.update
+        self.allocate_activations = encoder.allocate_activations
         self.changed = []
 
     def update(self, pixels, changed, kept):

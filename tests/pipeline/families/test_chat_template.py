@@ -25,7 +25,7 @@ STRICT = """{{ bos_token }}{% for m in messages %}
 
 @pytest.fixture
 def family_with(tiny):
-    return lambda choice: Llava(tiny("llava-llama"), "exact", read_template(choice and str(choice)))
+    return lambda choice: Llava(tiny("llava-llama"), read_template(choice and str(choice)))
 
 
 def written(family, messages):
