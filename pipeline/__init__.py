@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pipeline.conversation import Evidence, ModelIdentity, Shown, Upload
+from pipeline.conversation import Evidence, Findings, ModelIdentity, Shown, Span, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Done, Event, Notice, Progress, Showing, Text, Turn
 from pipeline.settings import AnswerSettings, Settings
@@ -16,6 +16,7 @@ __all__ = [
     "Done",
     "Event",
     "Evidence",
+    "Findings",
     "FrametalkError",
     "ModelIdentity",
     "Notice",
@@ -23,6 +24,7 @@ __all__ = [
     "Settings",
     "Showing",
     "Shown",
+    "Span",
     "Text",
     "Turn",
     "Upload",

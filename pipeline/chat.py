@@ -7,7 +7,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from pipeline.conversation import ModelIdentity, Upload
+from pipeline.conversation import Findings, ModelIdentity, Upload
 from pipeline.errors import FrametalkError, NotFoundError
 from pipeline.events import Event, ProgressCallback, Turn
 from pipeline.history import History
@@ -102,13 +102,15 @@ class Chat:
         stop: threading.Event | None = None,
         wait_for: Collection[str] = (),
         on_progress: ProgressCallback = lambda progress: None,
+        model_only: bool = False,
     ) -> Generator[Event, None, None]:
         """Add a turn to a chat and stream its events, which begin with `Showing` and end with `Done`.
 
         `files` are paths, or uploads from `History.attach`.
         `replacing` is the id of a turn to retry or edit. That turn and all later ones are removed.
         `wait_for` names the background work to finish before answering: "speech", "index" or both.
-        `on_progress` is called during the scanning and waiting that come before the first event.
+        `on_progress` is called during the scanning, waiting and checking that come before the first event.
+        `model_only` does for this turn what the setting of that name does for all of them.
 
         Setting `stop`, or closing the generator, ends the answer and saves the text generated so far. If a
         `FrametalkError` is raised before `Showing`, the chat is unchanged.
@@ -126,7 +128,7 @@ class Chat:
                     if not isinstance(file, Upload):
                         maybe_unused.append(file := history.attach(file))
                     uploads.append(file)
-                request = self._request(question, uploads, earlier, settings, owner, wait_for)
+                request = self._request(question, uploads, earlier, settings, owner, wait_for, model_only)
                 turn = runner.plan(request, stop, on_progress)
                 turn_id = chats.add_turn(
                     owner,
@@ -137,6 +139,7 @@ class Chat:
                     runner.answerer.identity,
                     turn.recorded_settings,
                     replacing,
+                    turn.plan.answered_by,
                 )
             finally:
                 history.detach(maybe_unused)
@@ -147,6 +150,29 @@ class Chat:
             finally:
                 chats.add_answer(turn_id, turn.done)
         yield turn.done
+
+    def find(
+        self,
+        phrase: str,
+        files: Sequence[str | Path | Upload],
+        *,
+        owner: str | Owner = LOCAL_OWNER,
+        stop: threading.Event | None = None,
+        wait_for: Collection[str] = (),
+        on_progress: ProgressCallback = lambda progress: None,
+    ) -> list[Findings]:
+        """Search each video or photo for a phrase: in its frames, its speech and its on-screen text.
+
+        A subtitle file among `files` is used as its video's transcript. Nothing is added to any chat.
+        Setting `stop` raises a `FrametalkError`. The other arguments are as for `ask`.
+        """
+        check_file_count(files)
+        history = self.history(owner)
+        uploads = [history.upload(f.id) if isinstance(f, Upload) else history.attach(f) for f in files]
+        finder = self.runner().finder(
+            [uploads], wait_for, self.settings.detail, stop or threading.Event(), on_progress
+        )
+        return [finder.find(upload, phrase) for upload in uploads if upload.info.kind != "subtitles"]
 
     def runner(self) -> TurnRunner:
         """Return a `TurnRunner`, loading the model if needed. Private: the HTTP API uses it.
@@ -163,17 +189,19 @@ class Chat:
         settings: AnswerSettings | None,
         owner: str | Owner,
         wait_for: Collection[str] = (),
+        model_only: bool = False,
     ) -> TurnRequest:
         check_file_count(uploads)
         settings = settings or AnswerSettings()
         return TurnRequest(
             question,
             [self.history(owner).upload(upload.id) for upload in uploads],  # refuses another owner's upload
-            Conversation.of(earlier, settings.system),
+            Conversation.of(earlier, settings.system, names_files=True),
             settings,
             self.settings.detail,
             wait_for=wait_for,
             runs_commands=True,
+            model_only=model_only or bool(self.settings.model_only),
         )
 
     @contextmanager

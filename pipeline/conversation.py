@@ -1,9 +1,11 @@
 """The plain data types of a conversation. Media are identified by the hash of their bytes, never by path."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Kind = Literal["image", "video", "subtitles"]
+TextKind = Literal["said", "written"]
+AnsweredBy = Literal["model", "checks"]
 Role = Literal["system", "user", "assistant"]
 Box = tuple[int, int, int, int]  # x, y, width and height, in displayed pixels
 
@@ -59,12 +61,55 @@ class Shown:
 
 
 @dataclass(frozen=True)
+class Excerpt(Shown):
+    """Frames that were retrieved for one question. Unlike an overview's, they do not span the whole video."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Still(Shown):
+    """One frame of a video, presented to the model as a photo. Its `upload` describes that photo."""
+
+    video: Upload
+    time: float
+
+    @classmethod
+    def of(cls, video: Upload, time: float, tiles: tuple[int, int] = (1, 1)) -> "Still":
+        photo = replace(video, info=replace(video.info, kind="image", duration=None))
+        return cls(photo, tiles=tiles, video=video, time=time)
+
+
+@dataclass(frozen=True)
 class Passage:
-    """A timed piece of a video's transcript or subtitles. `start` and `end` are in seconds."""
+    """A timed piece of a transcript, or a line of on-screen text. `start` and `end` are in seconds."""
 
     start: float
     end: float
     text: str
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a file in which something was found. Times are in seconds, and are 0 for a photo."""
+
+    start: float
+    end: float
+    time: float  # of the frame that shows it best
+    source: Literal["seen", "said", "written"]
+    text: str  # the phrase that was seen, or the words that were said or written
+    score: float  # higher is better; scores from different sources are not comparable
+    sure: bool  # False for a possible match
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The result of searching one file for a phrase."""
+
+    upload: Upload
+    phrase: str
+    spans: tuple[Span, ...]  # in time order
+    frames_checked: int = 0
+    covers_all: bool = True  # False if the video is too long for the checked frames to stand for all of it
+    notices: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,7 +122,13 @@ class Evidence:
 
     upload: Upload
     times: tuple[float, ...] = ()  # the times of the retrieved frames, in seconds
-    passages: tuple[Passage, ...] = ()
+    passages: tuple[Passage, ...] = ()  # speech
+    screen_text: tuple[Passage, ...] = ()
+    spans: tuple[Span, ...] = ()  # what checks found; the frames in `times` then only illustrate the answer
+    tiles: tuple[int, int] = (1, 1)  # the grid that each frame is split into, so that its text is legible
+
+    def text(self, kind: TextKind) -> tuple[Passage, ...]:
+        return self.passages if kind == "said" else self.screen_text
 
 
 @dataclass(frozen=True)
@@ -91,6 +142,7 @@ class Message:
     # which would miss the prefix cache.
     token_ids: tuple[int, ...] = ()
     evidence: tuple[Evidence, ...] = ()
+    preamble: str = ""  # goes before the text in the prompt, but is not part of the question
 
 
 @dataclass(frozen=True)

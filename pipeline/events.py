@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pipeline.conversation import Evidence, ModelIdentity, Shown, Upload
+from pipeline.conversation import AnsweredBy, Evidence, ModelIdentity, Shown, Upload
 
 # Why an answer ended:
 #   end          the model generated an end-of-sequence token
@@ -39,6 +39,7 @@ class Showing:
     in_context: tuple[Shown, ...]
     turn_id: int | None = None  # the id under which `Chat.ask` has saved the turn; None from `Chat.watch`
     evidence: tuple[Evidence, ...] = ()  # retrieved for this question; its frames are also in `in_context`
+    answered_by: AnsweredBy = "model"  # "checks" if Frametalk words the answer from what it checked
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,19 @@ class Turn:
     created: float  # Unix time
     answer: Done | None  # None while it is being generated, or if the process died before it ended
     evidence: tuple[Evidence, ...] = ()
+    answered_by: AnsweredBy = "model"
 
     @property
     def uploads(self) -> list[Upload]:
         return [shown.upload for shown in self.media]
 
 
-Event = Progress | Showing | Text | Notice | Done
+@dataclass(frozen=True)
+class TopLogprobs:
+    """The likeliest first tokens of an answer, as (text, log-probability). Only checks ask for this event."""
+
+    tokens: tuple[tuple[str, float], ...]
+
+
+Event = Progress | Showing | Text | Notice | Done | TopLogprobs
 ProgressCallback = Callable[[Progress], None]

@@ -142,6 +142,16 @@ class Settings(BaseSettings):
         default_factory=lambda: user_cache_path("frametalk", appauthor=False),
         description="The folder in which the media cache and the weights cache are stored.",
     )
+    text_model: str = Field(
+        default="sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        min_length=1,
+        description="The sentence embedding model that searches speech and on-screen text by meaning.",
+    )
+    model_only: bool | None = Field(
+        default=None,
+        description="Let the model write every answer itself, with no checks of frames and no on-screen text "
+        "in its prompt. This is the default in reviews and in the API.",
+    )
 
     @field_validator("home", "cache")
     @classmethod

@@ -1,17 +1,25 @@
 """Plans one turn, answers it and collects its notices. The chat, the API and reviews all go through here."""
 
 import threading
+import time
 from collections.abc import Collection, Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pipeline.answerers.base import Answerer, AnswerRequest
+from pipeline.checks.finder import Finder
+from pipeline.checks.quotations import unfound_quotations
+from pipeline.checks.replies import Reply, reply_to
+from pipeline.checks.routing import route
+from pipeline.checks.verifier import CannotCheckError, FrameVerifier
 from pipeline.conversation import Message, Upload
-from pipeline.errors import FrametalkError
-from pipeline.events import Done, Event, Notice, ProgressCallback, Text
+from pipeline.errors import FrametalkError, StoppedError
+from pipeline.events import Done, Event, Notice, Progress, ProgressCallback, Text
 from pipeline.evidence.catalog import EvidenceCatalog
+from pipeline.evidence.frames import LONG_SECONDS
 from pipeline.evidence.source import SourceName
+from pipeline.evidence.subtitles import pair_subtitles
 from pipeline.planning import timeline
 from pipeline.planning.budget import Budget
 from pipeline.planning.planner import Conversation, Plan, Planner
@@ -20,6 +28,7 @@ from pipeline.strings import well_formed
 
 MAX_FILES = 32  # in one message
 ALL_SOURCES = tuple(SourceName)
+PREPARING_CHECKS = "Preparing checks"
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,13 @@ class TurnRequest:
     detail: Detail
     sources: Collection[SourceName] = ALL_SOURCES  # where evidence may be retrieved from
     wait_for: Collection[str] = ()  # the sources whose tracks must be finished before the answer starts
-    runs_commands: bool = False  # otherwise "/timeline" is an ordinary question
+    runs_commands: bool = False  # otherwise "/timeline" and "/find" are ordinary questions
+    model_only: bool = True  # no checks of frames, and no on-screen text in the prompt
+
+    @property
+    def all_uploads(self) -> list[Sequence[Upload]]:
+        """The files of each message, ending with this one's."""
+        return [*self.earlier.uploads, self.uploads]
 
 
 @dataclass
@@ -42,7 +57,8 @@ class PlannedTurn:
     plan: Plan
     answerer: Answerer
     recorded_settings: dict[str, Any]  # everything that is needed to repeat the answer
-    stop: threading.Event
+    finder: Finder
+    reply: Reply | None = None  # if there is one, the model is not asked the question
     # The answer so far, with its notices. It is valid however `stream` ends: finished, closed or failed.
     done: Done = field(default=Done(answer="", finish="stopped"), init=False)
 
@@ -70,10 +86,36 @@ class PlannedTurn:
     def _events(self, started: float) -> Generator[Event, None, None]:
         yield from map(Notice, self.plan.notices)
         request = AnswerRequest(self.plan.messages, self.request.settings, self.request.detail, started)
-        if self.plan.sections:
-            yield from timeline.describe(self.answerer, self.plan.sections, request, self.stop)
+        if self.reply:
+            yield from self._checked_events(self.reply, started)
+        elif self.plan.sections:
+            yield from timeline.describe(self.answerer, self.plan.sections, request, self.finder.stop)
         else:
-            yield from self.answerer.answer(request, self.stop)
+            yield from self.answerer.answer(request, self.finder.stop)
+            if not self.request.model_only and self.done.finish != "stopped":
+                yield from map(
+                    Notice,
+                    unfound_quotations(
+                        self.done.answer, self.request.question, self._files_in_prompt(), self.finder
+                    ),
+                )
+
+    def _files_in_prompt(self) -> list[Upload]:
+        return list(dict.fromkeys(shown.upload for shown in self.plan.showing().in_context))
+
+    def _checked_events(self, reply: Reply, started: float) -> Generator[Event, None, None]:
+        first_text_at = None
+        with suppress(StoppedError):
+            for piece in reply.pieces:
+                if isinstance(piece, str):
+                    first_text_at = first_text_at or time.perf_counter()
+                yield Text(piece) if isinstance(piece, str) else piece
+        yield Done(
+            self.done.answer,
+            "stopped" if self.finder.stop.is_set() else "end",
+            ttft_s=first_text_at - started if first_text_at else None,
+            frames_encoded=self.finder.verifier.frames_encoded,
+        )
 
 
 @dataclass(frozen=True)
@@ -87,17 +129,23 @@ class TurnRunner:
     def plan(self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback) -> PlannedTurn:
         request = replace(request, settings=request.settings.with_seed())
         planner = self._planner(request, stop, on_progress)
-        if request.runs_commands and timeline.is_command(request.question):
+        finder = self.finder(request.all_uploads, request.wait_for, request.detail, stop, on_progress)
+        reply, notices = _checked_reply(request, finder)
+        if reply:
+            plan = planner.plan_checked(request.question, reply.evidence, reply.notices)
+        elif request.runs_commands and timeline.is_command(request.question):
             plan = planner.plan_timeline(request.question)
         else:
-            plan = planner.plan_question(request.question, request.sources, request.wait_for)
+            plan = planner.plan_question(request.question, _sources(request), request.wait_for)
+            plan = replace(plan, notices=[*notices, *plan.notices])
         recorded_settings = {
             **self.described_settings,
             **request.settings.model_dump(mode="json"),
             "detail": request.detail,
             "context": self.answerer.context,
+            "model_only": request.model_only,
         }
-        return PlannedTurn(request, plan, self.answerer, recorded_settings, stop)
+        return PlannedTurn(request, plan, self.answerer, recorded_settings, finder, reply)
 
     def prefill(
         self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback
@@ -107,10 +155,29 @@ class TurnRunner:
         plan = planner.plan_prefill()
         yield plan.showing()
         yield from map(Notice, plan.notices)
-        planner.start_tracks()
+        planner.start_tracks(_sources(request))
         if plan.messages[-1].media:
             with closing(self.answerer.prefill(plan.messages, stop)) as events:
                 yield from (event for event in events if not isinstance(event, Done))
+        if not request.model_only:
+            finder = self.finder(request.all_uploads, (), request.detail, stop, lambda progress: None)
+            for video in (u for u in request.uploads if 0 < (u.info.duration or 0) <= LONG_SECONDS):
+                yield Progress(PREPARING_CHECKS, file=video.name)
+                with suppress(StoppedError, CannotCheckError):
+                    finder.prepare(video)
+
+    def finder(
+        self,
+        uploads: Sequence[Sequence[Upload]],
+        wait_for: Collection[str],
+        detail: Detail,
+        stop: threading.Event,
+        on_progress: ProgressCallback,
+    ) -> Finder:
+        """Return a finder for one question. `uploads` has the files of each message."""
+        template = str(self.described_settings["chat_template"])
+        verifier = FrameVerifier(self.answerer, self.catalog.cache, template, detail, stop)
+        return Finder(verifier, self.catalog, pair_subtitles(uploads), wait_for, stop, on_progress)
 
     def message(self, request: TurnRequest, stop: threading.Event) -> Message:
         """Return the question as a message with its frames selected, and without any evidence."""
@@ -119,6 +186,23 @@ class TurnRunner:
     def _planner(self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback) -> Planner:
         budget = Budget(self.answerer.costs, self.answerer.context, request.detail)
         return Planner(self.catalog, budget, request.earlier, request.uploads, stop, on_progress)
+
+
+def _checked_reply(request: TurnRequest, finder: Finder) -> tuple[Reply | None, list[str]]:
+    """Return (Frametalk's own reply, or None if the model answers; notices for the model's answer)."""
+    if request.model_only and not request.runs_commands:
+        return None, []
+    routed = route(request.question, request.all_uploads, request.earlier.questions, request.model_only)
+    try:
+        return reply_to(*routed, finder) if routed else None, []
+    except StoppedError:
+        return Reply([]), []
+    except CannotCheckError as error:
+        return None, [f"{error} This answer is its own."]
+
+
+def _sources(request: TurnRequest) -> list[SourceName]:
+    return [name for name in request.sources if not (request.model_only and name is SourceName.SCREEN_TEXT)]
 
 
 def clean_question(question: str, files: Sequence[object]) -> str:

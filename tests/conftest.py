@@ -122,3 +122,18 @@ def parrot(family):
     `scripted.parrot_model` lists its other answers.
     """
     return scripted.parrot_model(family)
+
+
+@pytest.fixture
+def colours(family, monkeypatch):
+    """Makes every model that is loaded the one ColourAnswerer that this returns."""
+    from tests.support.colours import ColourAnswerer
+
+    answerer = ColourAnswerer(family)
+
+    def load(local, settings, on_progress):
+        answerer.pictures = local.pictures
+        return answerer
+
+    monkeypatch.setattr("pipeline.answerers.local.LocalModels.load", load)
+    return answerer

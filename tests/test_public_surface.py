@@ -55,8 +55,8 @@ def routes_of(server):
 
 
 def test_the_exported_names_are_exactly_these():
-    leaked_types = ["Evidence", "ModelIdentity", "Shown", "Turn", "Upload"]
-    assert sorted(pipeline.__all__) == sorted([*RELEASED["names"], *leaked_types])
+    data_types = ["Evidence", "Findings", "Span", "ModelIdentity", "Shown", "Turn", "Upload"]
+    assert sorted(pipeline.__all__) == sorted([*RELEASED["names"], *data_types])
     assert all(getattr(pipeline, name) for name in pipeline.__all__)
 
 

@@ -40,6 +40,7 @@ class AnswerRequest:
     detail: Detail = "balanced"
     started: float = field(default_factory=time.perf_counter)  # the time to first token counts from here
     forced_tokens: tuple[int, ...] = ()  # a local model emits these first, to resume an interrupted answer
+    top_logprobs: int = 0  # above 0, a `TopLogprobs` of this size comes first, if the model can give one
 
     @property
     def is_first_turn(self) -> bool:

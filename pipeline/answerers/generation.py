@@ -6,11 +6,13 @@ from collections.abc import Callable, Generator
 from queue import SimpleQueue
 from typing import Protocol
 
+import numpy as np
+
 from pipeline.answerers.base import AnswerRequest
 from pipeline.engine.answer import Answer
 from pipeline.engine.detokenizer import Detokenizer
 from pipeline.errors import ContextLengthError, FrametalkError, UpstreamError, error_summary
-from pipeline.events import Done, Event, Notice
+from pipeline.events import Done, Event, Notice, TopLogprobs
 from pipeline.families.chat_template import ChatTemplate
 from pipeline.settings import AnswerSettings
 from pipeline.strings import pluralize
@@ -44,6 +46,11 @@ def start_answer(
     emit: Callable[[Event], None],
     stop: threading.Event,
 ) -> Answer:
+    def emit_top_logprobs(logits: np.ndarray) -> None:
+        logprobs = logits - np.logaddexp.reduce(logits, dtype=np.float64)
+        top = np.argpartition(-logits, min(request.top_logprobs, len(logits) - 1))[: request.top_logprobs]
+        emit(TopLogprobs(tuple((prompt_format.detokenizer()(int(i)), float(logprobs[i])) for i in top)))
+
     stop_strings = (*request.settings.stop, *prompt_format.template.stops)
     return Answer(
         request.settings.model_copy(update={"stop": stop_strings}),
@@ -54,6 +61,7 @@ def start_answer(
         stop=stop,
         started=request.started,
         forced_tokens=request.forced_tokens,
+        on_first_logits=emit_top_logprobs if request.top_logprobs else None,
     )
 
 

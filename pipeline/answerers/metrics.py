@@ -71,6 +71,9 @@ class MeteredAnswerer:
         self._answerer, self._metrics = answerer, metrics
 
     def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
+        if request.top_logprobs:  # a check of one frame is not an answer
+            yield from self._answerer.answer(request, stop)
+            return
         events, is_waiting = self._answerer.answer(request, stop), True
         with closing(events), ExitStack() as gauge:
             gauge.enter_context(self._metrics.waiting.track_inprogress())

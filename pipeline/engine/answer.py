@@ -30,6 +30,7 @@ class Answer:
         stop: threading.Event,
         started: float,
         forced_tokens: Sequence[int] = (),
+        on_first_logits: Callable[[np.ndarray], None] | None = None,
     ) -> None:
         self.max_tokens = max_tokens
         self.emit = emit
@@ -44,6 +45,7 @@ class Answer:
         self._text = StopStringBuffer(detokenizer, settings.stop)
         self._started = started
         self._forced_tokens = iter(forced_tokens)
+        self._on_first_logits = on_first_logits
         self._num_emitted_tokens = 0
         self._token_times: list[float] = []
 
@@ -57,6 +59,8 @@ class Answer:
     def advance(self, logits: np.ndarray) -> Finish | None:
         """Sample the next token and emit its text. Return the finish reason, or None to continue."""
         token = self._sample(logits, next(self._forced_tokens, None))
+        if self._on_first_logits and not self._token_times:
+            self._on_first_logits(logits)
         self._token_times.append(time.perf_counter())
         if token in self._end_tokens:
             return "end"

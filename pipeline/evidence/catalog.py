@@ -1,49 +1,51 @@
-"""Creates the evidence sources for one set of settings. Register a new source here."""
+"""The evidence sources for one set of settings. A new source is added here."""
 
-from dataclasses import dataclass
-
-from pipeline.conversation import Upload
-from pipeline.evidence import keyword_search
+from pipeline.errors import FrametalkError
+from pipeline.events import ProgressCallback
+from pipeline.evidence import semantic_search
 from pipeline.evidence.frames import FrameSelector
 from pipeline.evidence.index import IndexSource
-from pipeline.evidence.source import EvidenceSource, SourceName, Track
+from pipeline.evidence.screen_text import ScreenTextSource
+from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
 from pipeline.evidence.transcripts import SpeechSource
 from pipeline.runtime.tasks import TaskQueue
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureStore
 
-SEARCH_RESULTS = 6  # from each source
-
-
-@dataclass(frozen=True)
-class SearchResult:
-    time: float
-    text: str  # empty for a frame
-
 
 class EvidenceCatalog:
-    """The frame selector and the evidence sources. Catalogs share work if the relevant settings agree."""
+    """Catalogs with different settings share their work wherever the settings that matter to it agree."""
 
     def __init__(
         self, settings: Settings, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue
     ) -> None:
+        self.pictures, self.cache = pictures, cache
         self.frames = FrameSelector(settings, pictures, cache, tasks)
         sources = (
             SpeechSource(settings, pictures, cache, tasks),
             IndexSource(settings, pictures, self.frames, cache, tasks),
+            ScreenTextSource(pictures, cache, tasks),
         )
         self.sources: dict[SourceName, EvidenceSource] = {source.name: source for source in sources}
+        self._text_model = settings.text_model
 
-    def tracks(self, video: Upload, subtitles: Upload | None) -> list[Track]:
-        """Start every source's track, even those that questions about this video would not need."""
-        return [source.track(video, subtitles) for source in self.sources.values()]
+    def search_text(
+        self, track: Track, query: str, on_progress: ProgressCallback = lambda progress: None
+    ) -> tuple[list[Match], str]:
+        """Search a track of text by its words and by its meaning. Return (matches, a notice or "").
 
-    def search(self, video: Upload, subtitles: Upload | None, query: str) -> list[SearchResult]:
-        """Search as much of each track as has been built."""
-        keywords = keyword_search.keywords(query) or query.replace('"', " ").split()
-        return [
-            SearchResult(match.time, "" if match.passage is None else track.passages[match.passage].text)
-            for track in self.tracks(video, subtitles)
-            for match in track.search(keywords, SEARCH_RESULTS)
-        ]
+        Passages with all the words come first, then those with a similar meaning, then partial matches.
+        """
+        passages = track.passages
+        by_words, notice = track.search(query, len(passages)), ""
+        try:
+            similar = semantic_search.similar(self._text_model, passages, query, on_progress)
+        except FrametalkError as error:
+            similar, notice = [], f"Only the words were searched, not their meaning. {error}"
+        by_meaning = [Match(passages[index].start, index, score, is_strong=False) for index, score in similar]
+        ranked = [*(match for match in by_words if match.is_strong), *by_meaning, *by_words]
+        unique: dict[int | None, Match] = {}
+        for match in ranked:
+            unique.setdefault(match.passage, match)
+        return list(unique.values()), notice

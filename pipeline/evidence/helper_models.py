@@ -1,19 +1,36 @@
-"""Loads the auxiliary models, Whisper and SigLIP. They are downloaded on first use and run on the CPU."""
+"""Loads the auxiliary models: Whisper, SigLIP, the text embedder and OCR.
 
+Each runs on the CPU, is downloaded on first use, and is unloaded after a few idle minutes.
+"""
+
+import gc
+import threading
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from pipeline.errors import FrametalkError, error_summary
+from pipeline.events import ProgressCallback
 from pipeline.runtime import tasks
 
-AUTO_CLASSES = {"whisper": "AutoModelForSpeechSeq2Seq", "siglip": "AutoModel"}
+T = TypeVar("T")
 
-_loaded: dict[str, tuple[Any, Any]] = {}
+AUTO_CLASSES = {"whisper": "AutoModelForSpeechSeq2Seq", "siglip": "AutoModel", "bert": "AutoModel"}
+IDLE_SECONDS = 180
+
+_loaded: dict[str, Any] = {}
+_unload_timers: dict[str, threading.Timer] = {}
+_timers_lock = threading.Lock()
 
 
-def load_helper(name: str, model_type: str, task: tasks.Task | None = None) -> tuple[Any, Any]:
+def load_helper(
+    name: str,
+    model_type: str,
+    task: tasks.Task | None = None,
+    on_progress: ProgressCallback = lambda progress: None,
+) -> tuple[Any, Any]:
     """Return (processor, model). When it runs in a background task, the model pauses before each layer."""
-    if name not in _loaded:
+    if (helper := _loaded.get(name)) is None:
         # This import is lazy so that not every command has to import the hub's client.
         from pipeline.models.checkpoint import find_checkpoint
 
@@ -22,15 +39,43 @@ def load_helper(name: str, model_type: str, task: tasks.Task | None = None) -> t
         checkpoint = find_checkpoint(name, None, trust_remote_code=False)
         if (found := checkpoint.config().get("model_type")) != model_type:
             raise FrametalkError(f"Cannot use {name}: its model type is {found}, not {model_type}.")
-        folder = checkpoint.fetch(partial(setattr, task, "progress") if task else lambda progress: None)
-        with tasks.MODEL_BUILD_LOCK:
-            try:
-                _loaded[name] = _loaded.get(name) or _build(str(folder), model_type)
-            except Exception as error:
-                raise FrametalkError(f"Cannot load {name}: {error_summary(error)}.") from error
+        folder = checkpoint.fetch(partial(setattr, task, "progress") if task else on_progress)
+        helper = cached_helper(name, lambda: _build(str(folder), model_type))
+    _postpone_unloading(name)
     if task:
         task.pause()
-    return _loaded[name]
+    return helper
+
+
+def cached_helper(name: str, build: Callable[[], T]) -> T:
+    if (helper := _loaded.get(name)) is None:
+        with tasks.MODEL_BUILD_LOCK:
+            try:
+                _loaded[name] = helper = _loaded.get(name) or build()
+            except Exception as error:
+                raise FrametalkError(f"Cannot load {name}: {error_summary(error)}.") from error
+    _postpone_unloading(name)
+    return helper
+
+
+def versioned_name(name: str) -> str:
+    """Return the model's name with its downloaded revision, for a cache key. It needs no network."""
+    from pipeline.models.checkpoint import local_revision
+
+    return f"{name} at {local_revision(name)}"
+
+
+def _postpone_unloading(name: str) -> None:
+    def unload() -> None:
+        _loaded.pop(name, None)  # a task that is using it keeps its own reference
+        gc.collect()
+
+    with _timers_lock:
+        if name in _unload_timers:
+            _unload_timers[name].cancel()
+        _unload_timers[name] = timer = threading.Timer(IDLE_SECONDS, unload)
+        timer.daemon = True
+        timer.start()
 
 
 def _build(folder: str, model_type: str) -> tuple[Any, Any]:

@@ -1,7 +1,7 @@
 """Indexes a video's distinct frames as SigLIP embeddings, so that they can be searched with text."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from itertools import islice
@@ -11,8 +11,9 @@ import safetensors.numpy
 
 from pipeline.conversation import Upload
 from pipeline.events import Progress
+from pipeline.evidence import keyword_search
 from pipeline.evidence.frames import FrameSelector
-from pipeline.evidence.helper_models import load_helper
+from pipeline.evidence.helper_models import load_helper, versioned_name
 from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
 from pipeline.media.scan import NOISE_THRESHOLD, Shots
 from pipeline.runtime.tasks import Task, TaskQueue, foreground
@@ -47,8 +48,9 @@ class FrameIndex(Track):
     def is_empty(self) -> bool:
         return not len(self.task.result.times)
 
-    def search(self, keywords: Sequence[str], limit: int) -> list[Match]:
+    def search(self, query: str, limit: int) -> list[Match]:
         """Return the best frames first. Scores are SigLIP logits, so 0 means a 50% chance of a match."""
+        keywords = keyword_search.keywords(query)
         if self.is_empty or not keywords:
             return []
         index = self.task.result
@@ -61,7 +63,7 @@ class FrameIndex(Track):
                 matches.append(
                     Match(time, score=float(scores[best]), is_strong=bool(margins[best] >= MIN_MARGIN))
                 )
-        return [match for match in matches if match.is_strong or match.score > 0]
+        return matches
 
     def pending_notice(self) -> str:
         return f"{self.video.name} is still being indexed, so this answer may miss a short moment."
@@ -81,7 +83,6 @@ class FrameIndex(Track):
 
 class IndexSource(EvidenceSource):
     name = SourceName.INDEX
-    has_text = False
 
     def __init__(
         self,
@@ -93,20 +94,23 @@ class IndexSource(EvidenceSource):
     ) -> None:
         self._model_name = settings.index_model
         self._time_budget = settings.index_seconds
-        self._cache_key = f"index by {self._model_name}, {DECODING_VERSION}"
         self._pictures = pictures
         self._frames = frames
         self._cache = cache
         self._tasks = tasks
 
-    def is_needed(self, video: Upload) -> bool:
-        return self._frames.is_long(video)
+    def is_needed(self, upload: Upload) -> bool:
+        return self._frames.is_long(upload)
 
     def track(self, video: Upload, subtitles: Upload | None = None) -> FrameIndex:
         return FrameIndex(video, self._task(video), self._model_name)
 
+    @property
+    def _cache_key(self) -> str:
+        return f"index by {versioned_name(self._model_name)}, {DECODING_VERSION}"
+
     def _task(self, video: Upload) -> Task[Vectors]:
-        key = (video.sha256, self._cache_key, self._time_budget)
+        key = (video.sha256, self.name, self._model_name, self._time_budget)
         if task := self._tasks.get(key):
             return task
         saved = self._cache.get(video.sha256, self._cache_key, ".safetensors")

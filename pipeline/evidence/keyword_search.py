@@ -19,30 +19,56 @@ shows so somebody someone speaker summarise summarize summary talk talked talks 
 them then there these they this those time to up us video visible was we were what when where which who why
 will with would you your
 """
+ORDINALS = {"first", "last"}  # stop words in a question, but "law" is no sure match for "first law"
 UNSPACED = r"[\u3040-\u30ff\u3400-\u9fff\u0e00-\u0e7f]"  # scripts that put no spaces between words
 
 
 def keywords(question: str) -> list[str]:
     stop_words = set(STOP_WORDS.split())
-    words = re.findall(r"[^\s!-/:-@\[-`{-~¿¡“”‘’«»。、，？！]+", question.casefold())  # noqa: RUF001
-    return [word for word in words if word not in stop_words][:MAX_KEYWORDS]
+    return [word for word in _words(question) if word not in stop_words][:MAX_KEYWORDS]
 
 
-def matching(passages: Sequence[Passage], words: Sequence[str]) -> list[int]:
-    """Return the indices of the passages that contain any of the words, best first by SQLite's BM25."""
-    terms = " OR ".join(f'"{term}"' for word in words for term in _spaced(word).split())
+def matching(passages: Sequence[Passage], query: str) -> list[tuple[int, bool]]:
+    """Return (index, whether it has every keyword) for each passage that matches, best first.
+
+    The exact phrase ranks first, then passages with all the words, all the keywords, and any. In each group
+    the order is SQLite's BM25. The last word may be unfinished, so it also matches as a prefix.
+    """
+    words = _words(query)[:MAX_KEYWORDS]
+    terms = [f'"{_spaced(word)}"' for word in keywords(query) or words]
     if not terms or not passages:
         return []
+    with_prefix = [*terms[:-1], f"{terms[-1]}*"]
+    characters = [f'"{term}"' for word in keywords(query) for term in _spaced(word).split()]
+    # The stemmer would turn a prefix into another word, so prefixes are matched in a table without it.
+    searches = [
+        ("stems", f'"{_spaced(" ".join(words))}"', True),
+        ("stems", " AND ".join(f'"{_spaced(word)}"' for word in words), True),
+        ("stems", " AND ".join(terms), not ORDINALS.intersection(words)),
+        ("words", " AND ".join(with_prefix), False),
+        ("stems", " OR ".join(characters or terms), False),
+    ]
+    found: dict[int, bool] = {}
     with closing(sqlite3.connect(":memory:")) as db:
-        db.execute(
-            "CREATE VIRTUAL TABLE said USING fts5(text, tokenize='porter unicode61 remove_diacritics 2')"
-        )
-        db.executemany(
-            "INSERT INTO said (rowid, text) VALUES (?, ?)", enumerate(_spaced(p.text) for p in passages)
-        )
-        return [
-            row for (row,) in db.execute("SELECT rowid FROM said WHERE said MATCH ? ORDER BY rank", (terms,))
-        ]
+        for table, stemmer in (("stems", "porter "), ("words", "")):
+            db.execute(
+                f"CREATE VIRTUAL TABLE {table} "
+                f"USING fts5(text, tokenize='{stemmer}unicode61 remove_diacritics 2')"
+            )
+            db.executemany(
+                f"INSERT INTO {table} (rowid, text) VALUES (?, ?)",
+                enumerate(_spaced(p.text) for p in passages),
+            )
+        for table, expression, has_all in searches:
+            for (index,) in db.execute(
+                f"SELECT rowid FROM {table} WHERE text MATCH ? ORDER BY rank", (expression,)
+            ):
+                found.setdefault(index, has_all)
+    return list(found.items())
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s\0!-/:-@\[-`{-~¿¡“”‘’«»。、，？！]+", text.casefold())  # noqa: RUF001
 
 
 def _spaced(text: str) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from pipeline.conversation import Passage, Upload
+from pipeline.conversation import Passage, TextKind, Upload
+from pipeline.evidence import keyword_search
 from pipeline.runtime.tasks import Task
 
 
@@ -15,14 +16,15 @@ class SourceName(StrEnum):
 
     SPEECH = "speech"
     INDEX = "index"
+    SCREEN_TEXT = "screen_text"
 
 
 @dataclass(frozen=True)
 class Match:
     time: float
     passage: int | None = None  # an index into `Track.passages`, or None when a frame matched
-    score: float = 0.0  # a frame's logit, which is comparable between videos
-    is_strong: bool = True  # a weak match is offered in the search box, but not shown to the model
+    score: float = 0.0  # for a frame, a logit that is comparable between videos
+    is_strong: bool = True  # a frame that stands out from its video, or a passage that has all the words
 
 
 class Track(ABC):
@@ -41,9 +43,14 @@ class Track(ABC):
     @abstractmethod
     def is_empty(self) -> bool: ...
 
+    @property
+    def empty_reason(self) -> str:
+        """A sentence that says why the track has no entries, or nothing if it has some."""
+        return ""
+
     @abstractmethod
-    def search(self, keywords: Sequence[str], limit: int) -> list[Match]:
-        """Return the best matches first."""
+    def search(self, query: str, limit: int) -> list[Match]:
+        """Return the best matches for a question or a phrase, best first."""
 
     @abstractmethod
     def pending_notice(self) -> str:
@@ -54,16 +61,36 @@ class Track(ABC):
         """Tell the user why the track could not be built or searched."""
 
 
+class TextTrack(Track):
+    """A track of timed text, which is searched by its words."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.passages
+
+    def search(self, query: str, limit: int) -> list[Match]:
+        passages = self.passages
+        ranked = keyword_search.matching(passages, query)[:limit]
+        return [Match(passages[i].start, i, 1.0 if has_all else 0.5, has_all) for i, has_all in ranked]
+
+
 class EvidenceSource(ABC):
     """Builds one kind of track. It is stateless: its work is in the task queue and the media cache."""
 
     name: ClassVar[SourceName]
-    has_text: ClassVar[bool]  # its tracks hold passages; otherwise they hold frames
+    text_kind: ClassVar[TextKind | None] = None  # what its passages are; None if its tracks hold frames
+    reads_photos: ClassVar[bool] = False
+    head_start_seconds: ClassVar[float] = 0  # how long a newly attached clip's frames wait for its track
+    wait_seconds: ClassVar[float] = 0  # how long a question that needs its track waits for it, unasked
     disabled_by: str | None = None  # the option that has turned it off, if any
 
-    def is_needed(self, video: Upload) -> bool:
-        """Return whether questions about this video use the source."""
-        return True
+    def is_needed(self, upload: Upload) -> bool:
+        """Return whether to build this file's track as soon as the file is attached."""
+        return upload.info.kind == "video"
+
+    def is_relevant(self, upload: Upload, question: str) -> bool:
+        """Return whether this question about the file should use the source."""
+        return self.is_needed(upload)
 
     @abstractmethod
     def track(self, video: Upload, subtitles: Upload | None = None) -> Track:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.conversation import MediaInfo, Shown
+from pipeline.conversation import Excerpt, MediaInfo, Shown
 from pipeline.engine.prompt import Segment, VisualSpan
 from pipeline.errors import FrametalkError, error_summary
 from pipeline.families.base import Family, PlaceholderPieces, ReadPicture, frame_name
@@ -81,7 +81,13 @@ class Qwen25VL(Family):
         return units
 
     def _time_position(self, shown: Shown, number: int) -> int:
-        """Return a unit's temporal position id. Like the processor, treat the frames as evenly spaced."""
+        """Return a unit's temporal position id.
+
+        Like the processor, this spreads an overview evenly over the video. Retrieved frames keep their gaps.
+        """
+        if isinstance(shown, Excerpt):
+            offset = shown.labels[number * self._frames_per_unit] - shown.labels[0]
+            return int(self._config.vision_config.tokens_per_second * offset)
         seconds = self._frames_per_unit * (shown.upload.info.duration or 0) / (len(shown.times) or 1)
         return int(number * self._config.vision_config.tokens_per_second * seconds)
 

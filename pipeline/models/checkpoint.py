@@ -3,6 +3,7 @@
 import io
 import json
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,16 @@ def find_checkpoint(
     else:
         revision = converted_revision or _download(model, None, (config,)).name
     return Checkpoint(model, revision, is_local=False, trust_remote_code=trust_remote_code)
+
+
+def local_revision(model: str) -> str | None:
+    """Return the revision of a folder, or of a model in the hub's cache. Return None if there is neither."""
+    if (folder := Path(model).expanduser()).is_dir():
+        return fingerprint(folder)
+    with suppress(hub_errors.HFValidationError):
+        if isinstance(cached := try_to_load_from_cache(model, CONFIG), str):
+            return Path(cached).parent.name
+    return None
 
 
 def read_config(folder: Path, name: str, file: str = CONFIG) -> dict[str, Any]:

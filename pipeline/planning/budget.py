@@ -130,7 +130,7 @@ class Budget:
         text = max(self.costs.text_tokens(message.text), len(message.token_ids))
         media = [self.costs.media_tokens(shown) for shown in message.media]
         text += self.costs.message_tokens
-        if not message.evidence:
+        if not message.evidence and not message.preamble:
             return _Measured(message, text, media)
         with_evidence = self._measure(as_prompted(message)).tokens
         return _Measured(message, text, media, with_evidence - text - sum(media))

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pipeline.conversation import Evidence, Passage, Shown, Upload
+from pipeline.conversation import Evidence, Passage, TextKind, Upload
 from pipeline.planning.budget import Budget
-from pipeline.planning.prompting import as_line
+from pipeline.planning.prompting import as_line, evidence_frames
 
 HEADING_TOKENS = 16
+TIME_TOKENS = 7  # for each frame in the line that lists their times
 
 
 @dataclass
@@ -16,7 +17,8 @@ class WantedEvidence:
 
     video: Upload
     times: list[float] = field(default_factory=list)
-    passages: list[Passage] = field(default_factory=list)
+    passages: dict[TextKind, list[Passage]] = field(default_factory=dict)
+    tiles: tuple[int, int] = (1, 1)
 
 
 def fit_evidence(
@@ -31,31 +33,49 @@ def fit_evidence(
     for want in reversed(wanted):
         frames = requested = list(dict.fromkeys(want.times))
         _, reserved = _passages_within(min(token_budget // 2, budget.passage_limit), want, budget)
-        while _frame_tokens(want.video, frames, budget) > max(token_budget - reserved, 0):
+        while _frame_tokens(want, frames, budget) > max(token_budget - reserved, 0):
             frames = frames[:-1]
-        token_budget -= _frame_tokens(want.video, frames, budget)
+        token_budget -= _frame_tokens(want, frames, budget)
         passages, tokens = _passages_within(min(token_budget, budget.passage_limit), want, budget)
         token_budget -= tokens
 
-        if len(frames) < len(requested) or (want.passages and not passages):
+        if len(frames) < len(requested) or any(
+            want.passages[kind] and not passages[kind] for kind in passages
+        ):
             notices.append(f"The context has no room for all that was looked up in {want.video.name}.")
-        if frames or passages:
-            evidence.append(Evidence(want.video, tuple(sorted(frames)), passages))
+        if frames or any(passages.values()):
+            speech, screen_text = passages.get("said", ()), passages.get("written", ())
+            tiles = want.tiles if frames else (1, 1)
+            evidence.append(Evidence(want.video, tuple(sorted(frames)), speech, screen_text, tiles=tiles))
     return tuple(reversed(evidence)), notices
 
 
-def _frame_tokens(video: Upload, frames: list[float], budget: Budget) -> int:
-    return budget.costs.media_tokens(Shown(video, tuple(sorted(frames)))) if frames else 0
+def _frame_tokens(want: WantedEvidence, frames: list[float], budget: Budget) -> int:
+    media = evidence_frames(Evidence(want.video, tuple(sorted(frames)), tiles=want.tiles))
+    return (
+        sum(map(budget.costs.media_tokens, media)) + HEADING_TOKENS + TIME_TOKENS * len(frames)
+        if frames
+        else 0
+    )
 
 
 def _passages_within(
     token_budget: int, want: WantedEvidence, budget: Budget
-) -> tuple[tuple[Passage, ...], int]:
-    """Return the passages that fit, in time order, and their token count including the heading."""
-    passages, total = [], budget.costs.text_tokens(want.video.name) + HEADING_TOKENS
-    for passage in dict.fromkeys(want.passages):
-        if total + (tokens := budget.costs.text_tokens(as_line(passage))) > token_budget:
-            break
-        passages.append(passage)
-        total += tokens
-    return tuple(sorted(passages, key=lambda passage: passage.start)), total if passages else 0
+) -> tuple[dict[TextKind, tuple[Passage, ...]], int]:
+    """Return the passages that fit, in time order, and their token count including the headings.
+
+    Each kind of text gets an equal share of what the kinds before it have left.
+    """
+    fitted, total = dict.fromkeys(want.passages, tuple[Passage, ...]()), 0
+    kinds = [kind for kind, passages in want.passages.items() if passages]
+    for number, kind in enumerate(kinds):
+        share = (token_budget - total) // (len(kinds) - number)
+        passages, used = [], budget.costs.text_tokens(want.video.name) + HEADING_TOKENS
+        for passage in dict.fromkeys(want.passages[kind]):
+            if used + (tokens := budget.costs.text_tokens(as_line(passage))) > share:
+                break
+            passages.append(passage)
+            used += tokens
+        fitted[kind] = tuple(sorted(passages, key=lambda passage: passage.start))
+        total += used if passages else 0
+    return fitted, total

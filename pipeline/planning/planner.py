@@ -4,7 +4,7 @@ import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from pipeline.conversation import Evidence, Message, Shown, Upload
+from pipeline.conversation import AnsweredBy, Evidence, Message, Shown, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import ProgressCallback, Showing, Turn
 from pipeline.evidence.catalog import EvidenceCatalog
@@ -13,12 +13,10 @@ from pipeline.evidence.source import SourceName
 from pipeline.evidence.subtitles import pair_subtitles
 from pipeline.planning import timeline
 from pipeline.planning.budget import Budget
-from pipeline.planning.prompting import as_prompted
+from pipeline.planning.prompting import as_prompted, as_reported, file_names
 from pipeline.planning.retrieval import Retriever
 from pipeline.planning.times import referenced_videos
 from pipeline.strings import well_formed
-
-HEAD_START_SECONDS = 15  # how long to wait for each track of a short clip before encoding its frames
 
 
 @dataclass(frozen=True)
@@ -29,10 +27,13 @@ class Plan:
     evidence: tuple[Evidence, ...] = ()
     sections: Sequence[timeline.Section] = ()  # a timeline is answered from these instead of `messages`
     is_compacted: bool = False  # earlier text or files were dropped to fit the context window
+    answered_by: AnsweredBy = "model"
 
     def showing(self, turn_id: int | None = None) -> Showing:
         in_context = [s.shown for s in self.sections] or [shown for m in self.messages for shown in m.media]
-        return Showing(self.media, tuple(in_context), turn_id, self.evidence)
+        return Showing(
+            self.media, tuple(map(as_reported, in_context)), turn_id, self.evidence, self.answered_by
+        )
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,13 @@ class Conversation:
 
     messages: Sequence[Message] = ()
     uploads: Sequence[Sequence[Upload]] = ()  # for each earlier question, including subtitle files
+    questions: Sequence[str] = ()
+    names_files: bool = False  # a review or an API client does not want file names in the prompt
 
     @staticmethod
-    def of(turns: Sequence[Turn], system: str) -> "Conversation":
-        return Conversation(_messages(turns, well_formed(system).strip()), [turn.uploads for turn in turns])
+    def of(turns: Sequence[Turn], system: str, names_files: bool = False) -> "Conversation":
+        messages = _messages(turns, well_formed(system).strip(), names_files)
+        return Conversation(messages, [t.uploads for t in turns], [t.question for t in turns], names_files)
 
 
 class Planner:
@@ -62,6 +66,7 @@ class Planner:
         self._catalog, self._budget, self._stop, self._on_progress = catalog, budget, stop, on_progress
         self._earlier = earlier.messages
         self._uploads = [*earlier.uploads, uploads]
+        self._preamble = file_names(self._uploads) if earlier.names_files else ""
         self._subtitles = pair_subtitles(self._uploads)
         frames = catalog.frames
         self._media, self._notices = budget.plan(
@@ -70,15 +75,23 @@ class Planner:
         self._notices += frames.notices(self._media)
 
     def message(self, question: str, evidence: tuple[Evidence, ...] = ()) -> Message:
-        return Message("user", question, _visual_media(self._media), evidence=evidence)
+        return Message(
+            "user", question, _visual_media(self._media), evidence=evidence, preamble=self._preamble
+        )
 
-    def start_tracks(self) -> None:
-        """Start the new videos' tracks. Wait for a short clip's, or its first question would miss them."""
-        for video in (upload for upload in self._uploads[-1] if upload.info.kind == "video"):
-            for source in (source for source in self._catalog.sources.values() if source.is_needed(video)):
-                track = source.track(video, self._subtitles.get(video.id))
-                if (video.info.duration or 0) <= LONG_SECONDS:
-                    track.task.wait(self._stop, self._on_progress, HEAD_START_SECONDS)
+    def start_tracks(self, names: Collection[SourceName]) -> None:
+        """Start the new files' tracks. Wait for a short clip's speech, or its first question misses it."""
+        for upload in self._uploads[-1]:
+            sources = (self._catalog.sources[name] for name in names)
+            for source in (source for source in sources if source.is_needed(upload)):
+                track = source.track(upload, self._subtitles.get(upload.id))
+                if source.head_start_seconds and (upload.info.duration or 0) <= LONG_SECONDS:
+                    track.task.wait(self._stop, self._on_progress, source.head_start_seconds)
+
+    def plan_checked(self, question: str, evidence: tuple[Evidence, ...], notices: Sequence[str]) -> Plan:
+        """Plan a turn that Frametalk answers itself. It has no prompt."""
+        self._fit(question)  # later prompts include this message, so it must fit
+        return Plan(self._media, [], [*self._notices, *notices], evidence, answered_by="checks")
 
     def plan_prefill(self) -> Plan:
         """Plan the files alone, while their question is still being typed."""
@@ -90,7 +103,7 @@ class Planner:
     ) -> Plan:
         messages, compaction_notice = self._fit(question)
         retriever = Retriever(
-            self._catalog.frames,
+            self._catalog,
             [source for name, source in self._catalog.sources.items() if name in sources],
             wait_for,
             self._budget,
@@ -134,13 +147,17 @@ class Planner:
         return self._budget.fit([*self._earlier, self.message(question, evidence)])
 
 
-def _messages(turns: Sequence[Turn], system: str) -> list[Message]:
+def _messages(turns: Sequence[Turn], system: str, names_files: bool) -> list[Message]:
     messages = [Message("system", system)] if system else []
-    for turn in turns:
-        if timeline.is_command(turn.question):
-            messages.append(Message("user", timeline.AS_QUESTION, _visual_media(turn.media)))
-        else:
-            messages.append(Message("user", turn.question, _visual_media(turn.media), evidence=turn.evidence))
+    for number, turn in enumerate(turns, 1):
+        is_timeline = timeline.is_command(turn.question)
+        # The frames of a timeline or of a checked answer were never part of the chat's prompt.
+        evidence = () if is_timeline or turn.answered_by == "checks" else turn.evidence
+        preamble = file_names([each.uploads for each in turns[:number]]) if names_files else ""
+        question = timeline.AS_QUESTION if is_timeline else turn.question
+        messages.append(
+            Message("user", question, _visual_media(turn.media), evidence=evidence, preamble=preamble)
+        )
         # An empty answer is left out, because the model would imitate it.
         if turn.answer and turn.answer.answer:
             messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))

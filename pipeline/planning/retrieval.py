@@ -1,15 +1,19 @@
 """Retrieves the evidence for one question. It goes into that turn only, so earlier turns stay cached."""
 
+import math
 import threading
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
-from pipeline.conversation import Evidence, Message, Passage, Upload
+from pipeline.conversation import Evidence, Message, Passage, Still, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import ProgressCallback
 from pipeline.evidence import keyword_search
-from pipeline.evidence.frames import FrameSelector, TimeRange
-from pipeline.evidence.source import EvidenceSource, Match, Track
+from pipeline.evidence.catalog import EvidenceCatalog
+from pipeline.evidence.frames import TimeRange
+from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
+from pipeline.media import text_size
 from pipeline.planning import times
 from pipeline.planning.budget import Budget
 from pipeline.planning.evidence_budget import WantedEvidence, fit_evidence
@@ -20,6 +24,7 @@ MAX_MATCHED_FRAMES = 3  # over all videos
 MAX_SCORE_GAP = 3.0  # in logits: a match that is further below the best is not worth encoding a frame for
 MAX_RANGE_FRAMES = 8  # for all the times that one question names
 MAX_MATCHED_PASSAGES = 4  # each comes with its neighbours
+MAX_FRAME_UNITS = 7  # for a frame that is split into tiles
 LATE_SECONDS = 0.5  # a player rounds the duration, so a typed time may lie this far past the end
 NEARBY_SECONDS = 2  # a passage this close to a named time belongs to it
 
@@ -28,7 +33,7 @@ NEARBY_SECONDS = 2  # a passage this close to a named time belongs to it
 class Retriever:
     """Searches the evidence sources for one question, using only the `EvidenceSource` interface."""
 
-    frames: FrameSelector
+    catalog: EvidenceCatalog
     sources: Sequence[EvidenceSource]
     wait_for: Collection[str]  # the names of the sources whose tracks must be finished first
     budget: Budget
@@ -41,38 +46,35 @@ class Retriever:
     def retrieve(self) -> tuple[Evidence, ...]:
         question = self.messages[-1].text
         uploads = [[shown.upload for shown in message.media] for message in self.messages]
-        videos = {
-            upload.sha256: upload
-            for message_uploads in uploads
-            for upload in message_uploads
-            if upload.info.kind == "video"
-        }
+        files = {upload.sha256: upload for message_uploads in uploads for upload in message_uploads}
         ranges = {
             video.sha256: self._named_ranges(video) for video in times.referenced_videos(question, uploads)
         }
         # A question that names a time or marks a region already says where to look.
         is_located = any(ranges.values()) or any(upload.info.origin for upload in uploads[-1])
-        keywords = [] if is_located else keyword_search.keywords(question)
+        query = question if keyword_search.keywords(question) and not is_located else ""
 
         all_wanted, frame_matches = [], []
-        for sha256, video in videos.items():
+        for sha256, video in files.items():
             video_ranges = ranges.get(sha256, [])
             all_wanted.append(wanted := WantedEvidence(video))
             for time_range in video_ranges if self._adds_frames else ():
                 wanted.times += self._frames_in(video, time_range, MAX_RANGE_FRAMES // len(video_ranges))
-            for source in (source for source in self.sources if source.is_needed(video)):
+            for source in (source for source in self.sources if source.is_relevant(video, question)):
                 # A track is started even when this question will not search it, for the questions to come.
                 track = source.track(video, self.subtitles.get(video.id))
-                if source.has_text:
-                    self._add_passages(wanted, source, track, video_ranges, keywords)
-                elif keywords:
-                    _, matches = self._search(source, track, keywords, MAX_MATCHED_FRAMES)
-                    frame_matches += [(match, wanted) for match in matches]
+                if source.text_kind:
+                    self._add_passages(wanted, source, track, video_ranges, query)
+                elif query:
+                    _, matches = self._search(source, track, query, MAX_MATCHED_FRAMES)
+                    frame_matches += [(match, wanted) for match in matches if match.is_strong]
 
         best = sorted(frame_matches, key=lambda pair: -pair[0].score)[:MAX_MATCHED_FRAMES]
         for match, wanted in best:
             if match.score > best[0][0].score - MAX_SCORE_GAP:
                 wanted.times.append(match.time)
+        for wanted in all_wanted:
+            self._tile_for_text(wanted)
         evidence, notices = fit_evidence(self.budget.evidence_limit(self.messages), all_wanted, self.budget)
         self.notices += notices
         return evidence
@@ -80,7 +82,7 @@ class Retriever:
     @property
     def _adds_frames(self) -> bool:
         """Whether to retrieve frames beyond the overview. A request with only text sources gets none."""
-        return any(not source.has_text for source in self.sources)
+        return any(source.text_kind is None for source in self.sources)
 
     def _named_ranges(self, video: Upload) -> list[TimeRange]:
         duration = video.info.duration or 0
@@ -98,24 +100,23 @@ class Retriever:
         return [frame for time in around[:limit] for frame in self._select(video, (time, time), 1)]
 
     def _select(self, video: Upload, time_range: TimeRange, count: int) -> list[float]:
-        return list(self.frames.choose(video, time_range, count, self.stop, self.on_progress))
+        return list(self.catalog.frames.choose(video, time_range, count, self.stop, self.on_progress))
 
     def _search(
-        self, source: EvidenceSource, track: Track, keywords: list[str], limit: int
+        self, source: EvidenceSource, track: Track, query: str, limit: int
     ) -> tuple[bool, list[Match]]:
-        """Return (whether the track was complete, its strong matches). Add a notice if any may be missing."""
-        if source.name in self.wait_for:
-            track.task.wait(self.stop, self.on_progress)
+        """Return (whether the track was complete, its matches). Add a notice if any may be missing."""
+        wait_for_track(source, track, self.wait_for, self.stop, self.on_progress)
         is_complete = track.task.is_complete
         if not is_complete and not track.task.error:
             self.notices.append(track.pending_notice())
         try:
-            matches, error = track.search(keywords, limit), track.task.error
+            matches, error = track.search(query, limit), track.task.error
         except FrametalkError as failure:
             matches, error = [], str(failure)
         if error:
             self.notices.append(track.failure_notice(error))
-        return is_complete, [match for match in matches if match.is_strong]
+        return is_complete, matches
 
     def _add_passages(
         self,
@@ -123,28 +124,61 @@ class Retriever:
         source: EvidenceSource,
         track: Track,
         ranges: list[TimeRange],
-        keywords: list[str],
+        query: str,
     ) -> None:
-        video = wanted.video
-        is_complete, matches = self._search(source, track, keywords, MAX_MATCHED_PASSAGES)
-        passages, matched = track.passages, [match.passage for match in matches if match.passage is not None]
+        video, kind = wanted.video, source.text_kind
+        assert kind
+        is_complete, matches = self._search(source, track, query, MAX_MATCHED_PASSAGES)
+        passages = track.passages
+        fits_whole = is_complete and self.budget.fits_whole_transcript("".join(map(as_line, passages)))
+        if is_complete and query and not fits_whole and not any(match.is_strong for match in matches):
+            matches, notice = self.catalog.search_text(track, query, self.on_progress)
+            self.notices += filter(None, [notice])
+        matched = [match.passage for match in matches[:MAX_MATCHED_PASSAGES] if match.passage is not None]
         with_neighbours = [*matched, *(index + side for index in matched for side in (1, -1))]
         chosen = [passages[index] for index in with_neighbours if 0 <= index < len(passages)]
-        chosen += [
-            passage for passage in passages if any(_is_near(passage, time_range) for time_range in ranges)
-        ]
+        chosen += [passage for passage in passages if any(_is_near(passage, each) for each in ranges)]
 
-        earlier = [evidence for message in self.messages for evidence in message.evidence]
-        already_shown = {p for e in earlier if e.upload.sha256 == video.sha256 for p in e.passages}
-        if is_complete and self.budget.fits_whole_transcript("".join(map(as_line, passages))):
+        earlier = [
+            e for message in self.messages for e in message.evidence if e.upload.sha256 == video.sha256
+        ]
+        already_shown = {passage for evidence in earlier for passage in evidence.text(kind)}
+        if fits_whole:
             chosen += [passage for passage in passages if passage not in already_shown]
         elif not (chosen or already_shown or ranges):  # a general question gets a sample of every part
             chosen = [passages[index] for index in _evenly_spread(len(passages))]
-        wanted.passages += chosen
+        wanted.passages[kind] = chosen
 
-        if matched and self._adds_frames and self.frames.is_long(video):
+        if matched and self._adds_frames and self.catalog.frames.is_long(video):
             middle = (passages[matched[0]].start + passages[matched[0]].end) / 2
             wanted.times += self._select(video, (middle, middle), 1)
+
+    def _tile_for_text(self, wanted: WantedEvidence) -> None:
+        """If the question is about text that is too small to read, show the best frame alone, in tiles."""
+        if not wanted.times or not wanted.passages.get("written"):
+            return
+        with closing(self.catalog.pictures.open(wanted.video)) as source:
+            letter_height = text_size.letter_height(source.read(wanted.times[0], text_size.EDGE).image)
+        photo = replace(Still.of(wanted.video, 0).upload.info, letter_height=letter_height)
+        tiles = (
+            self.budget.costs.tiles(photo, MAX_FRAME_UNITS, self.budget.detail) if letter_height else (1, 1)
+        )
+        if tiles != (1, 1):
+            wanted.times, wanted.tiles = wanted.times[:1], tiles
+
+
+def wait_for_track(
+    source: EvidenceSource,
+    track: Track,
+    wait_for: Collection[str],
+    stop: threading.Event,
+    on_progress: ProgressCallback,
+    at_least: float = 0,
+) -> None:
+    """Wait as long as the caller or the source asks. Naming both speech and index means every track."""
+    is_awaited = source.name in wait_for or (SourceName.SPEECH in wait_for and SourceName.INDEX in wait_for)
+    if seconds := math.inf if is_awaited else max(source.wait_seconds, at_least):
+        track.task.wait(stop, on_progress, seconds)
 
 
 def _is_near(passage: Passage, time_range: TimeRange) -> bool:

@@ -6,12 +6,11 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from pipeline.answerers.base import Answerer, AnswerRequest
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.events import Done, Event, Progress, Text
 from pipeline.media.scan import Shots
+from pipeline.media.sections import section_starts
 from pipeline.strings import clock
 
 COMMAND = "/timeline"
@@ -36,7 +35,7 @@ def is_command(question: str) -> bool:
 def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) -> list[Section]:
     """Split a video into sections. Each uses frames of the overview if it has any, since they are cached."""
     duration = video.info.duration or 0
-    first_shots = _section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MAX_SECTIONS))
+    first_shots = section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MAX_SECTIONS))
     starts = [0.0, *shots.starts[first_shots[1:]].tolist()]
     result = []
     for first, start, end in zip(first_shots, starts, [*starts[1:], duration], strict=True):
@@ -86,27 +85,3 @@ def describe(
         cached_tokens=sum(done.cached_tokens for done in answers),
         frames_encoded=sum(done.frames_encoded for done in answers),
     )
-
-
-def _section_starts(shots: Shots, duration: float, count: int) -> list[int]:
-    """Return the index of each section's first shot.
-
-    Adjacent shots are merged by Ward's method, the cheapest merge first, until `count` sections remain.
-    """
-    first_shots = list(range(len(shots.starts)))
-    means = list(shots.glances.astype(np.float32))
-    seconds = np.diff(shots.starts, append=duration).clip(0.01).tolist()
-
-    def loss(i: int) -> float:
-        weight = seconds[i] * seconds[i + 1] / (seconds[i] + seconds[i + 1])
-        return float(weight * np.square(means[i] - means[i + 1]).mean())
-
-    losses = list(map(loss, range(len(first_shots) - 1)))
-    while len(first_shots) > count:
-        i = int(np.argmin(losses))
-        means[i] = np.average(means[i : i + 2], 0, seconds[i : i + 2])
-        seconds[i] += seconds[i + 1]
-        del first_shots[i + 1], means[i + 1], seconds[i + 1], losses[i]
-        for neighbour in {max(i - 1, 0), i} & set(range(len(losses))):
-            losses[neighbour] = loss(neighbour)
-    return first_shots

@@ -67,12 +67,19 @@ def video_named(text: str, messages: Sequence[Sequence[Upload]]) -> Upload | Non
     return last if last and _last_mention(last.name, text) >= 0 else None
 
 
-def _last_mention(name: str, text: str) -> int:
-    """Return the offset in `text` at which the last mention of a file name ends, or -1.
+def without_file_name(text: str, upload: Upload, replacement: str) -> str:
+    """Replace each mention of a file. An empty replacement also takes the "in" before it."""
+    lead = "" if replacement else r"(?:\bin )?"
+    return re.sub(lead + _name_pattern(upload.name), replacement, text, flags=re.IGNORECASE)
 
-    A mention may omit the extension, unless that leaves an ordinary word or number.
-    """
+
+def _last_mention(name: str, text: str) -> int:
+    """Return the offset in `text` at which the last mention of a file name ends, or -1."""
+    return max((match.end() for match in re.finditer(_name_pattern(name), text, re.IGNORECASE)), default=-1)
+
+
+def _name_pattern(name: str) -> str:
+    """A mention may omit the extension, unless that leaves an ordinary word or number."""
     stem = PurePath(name).stem
     names = [name] if stem.isalpha() or stem.isdigit() else [name, stem]
-    pattern = rf"(?<![\w-])(?:{'|'.join(map(re.escape, names))})(?![\w-])"
-    return max((match.end() for match in re.finditer(pattern, text, re.IGNORECASE)), default=-1)
+    return rf"(?<![\w-])(?:{'|'.join(map(re.escape, names))})(?![\w-])"

@@ -38,7 +38,15 @@ class CandidateRunner:
             raise FrametalkError(f"{timeline.COMMAND} is for the chat; a review takes questions.")
         settings, detail = self.candidate.answering, self.candidate.settings.detail
         conversation = Conversation.of(earlier, settings.system)
-        request = TurnRequest(question, uploads, conversation, settings, detail, wait_for=wait_for)
+        request = TurnRequest(
+            question,
+            uploads,
+            conversation,
+            settings,
+            detail,
+            wait_for=wait_for,
+            model_only=self.candidate.settings.model_only is not False,
+        )
         return self.turns.plan(request, self.stop, on_progress)
 
 
@@ -62,8 +70,10 @@ def run_turn(
         time.time(),
         turn.done,
         plan.evidence,
+        plan.answered_by,
     )
-    return Result(recorded_turn, answerer.render(plan.messages), frames_of(plan.showing().in_context))
+    prompt = answerer.render(plan.messages) if plan.messages else ""
+    return Result(recorded_turn, prompt, frames_of(plan.showing().in_context))
 
 
 def failure(error: FrametalkError) -> Result:

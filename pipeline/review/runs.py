@@ -30,20 +30,20 @@ OnAnswer = Callable[[int, int], None]  # takes the ids of the case and the candi
 
 
 @dataclass(frozen=True)
-class Question:
+class CaseQuestion:
     case_id: int
     case: Case
     uploads: Sequence[Upload]
     variant: Variant
 
 
-def questions_of(review: Review) -> list[Question]:
+def questions_of(review: Review) -> list[CaseQuestion]:
     """List the review's questions. Those about the same files are adjacent, so they hit the prefix cache."""
     uploads = review.uploads()
     by_files = defaultdict(list)
     for case_id, case in review.cases().items():
         if not case.error:
-            by_files[case.files].append(Question(case_id, case, uploads.get(case_id, []), "plain"))
+            by_files[case.files].append(CaseQuestion(case_id, case, uploads.get(case_id, []), "plain"))
     return [
         replace(question, variant=variant)
         for questions in by_files.values()
@@ -116,7 +116,7 @@ class Run:
     def _run_candidate(
         self, candidate_id: int, using: UseCandidate, on_progress: ProgressCallback, on_answer: OnAnswer
     ) -> None:
-        def answer(question: Question, turn: PlannedTurn | FrametalkError) -> None:
+        def answer(question: CaseQuestion, turn: PlannedTurn | FrametalkError) -> None:
             started = time.perf_counter()
             result = run_turn(turn, started) if isinstance(turn, PlannedTurn) else failure(turn)
             with self._save_lock:
@@ -145,7 +145,7 @@ class Run:
                     self.stop.set()  # otherwise the executor would wait for the running answers to finish
                     raise
 
-    def _save(self, candidate_id: int, question: Question, result: Result, started: float) -> None:
+    def _save(self, candidate_id: int, question: CaseQuestion, result: Result, started: float) -> None:
         now = time.perf_counter()
         # This excludes waiting for a transcript or an index, which only the first candidate would pay for.
         result = replace(result, seconds=now - max(started, self._last_saved_at))
@@ -168,7 +168,7 @@ class Run:
 
 
 def _plan_question(
-    runner: CandidateRunner, question: Question, on_progress: ProgressCallback
+    runner: CandidateRunner, question: CaseQuestion, on_progress: ProgressCallback
 ) -> PlannedTurn | FrametalkError:
     """Plan a question, and return any `FrametalkError` instead of raising it.
 

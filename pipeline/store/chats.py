@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pipeline.conversation import Evidence, ModelIdentity, Passage, Shown
+from pydantic import TypeAdapter
+
+from pipeline.conversation import AnsweredBy, Evidence, ModelIdentity, Shown
 from pipeline.errors import NotFoundError
 from pipeline.events import Done, Turn
 from pipeline.owner import Owner, OwnerKind
@@ -16,6 +18,8 @@ from pipeline.store.database import Database
 from pipeline.store.uploads import upload_from_row
 
 MAX_TITLE = 120
+
+_SHOWN, _EVIDENCE = TypeAdapter(Shown), TypeAdapter(Evidence)
 
 
 @dataclass(frozen=True)
@@ -58,15 +62,11 @@ class ChatStore:
             ).fetchall()
         media, evidence = defaultdict(list), defaultdict(list)
         for part in parts:
-            fields: dict[str, Any] = {
-                name: tuple(value) if isinstance(value, list) else value
-                for name, value in json.loads(part["shown"]).items()
-            }
+            fields = {"upload": upload_from_row(part), **json.loads(part["shown"])}
             if part["kind"] == "evidence":
-                passages = tuple(Passage(**passage) for passage in fields["passages"])
-                evidence[part["turn_id"]].append(Evidence(upload_from_row(part), fields["times"], passages))
+                evidence[part["turn_id"]].append(_EVIDENCE.validate_python(fields))
             else:
-                media[part["turn_id"]].append(Shown(upload_from_row(part), **fields))
+                media[part["turn_id"]].append(_SHOWN.validate_python(fields))
         return [_turn_from_row(row, media[row["id"]], evidence[row["id"]]) for row in rows]
 
     def add_turn(
@@ -79,6 +79,7 @@ class ChatStore:
         model: ModelIdentity,
         settings: dict[str, Any],
         replacing: int | None = None,
+        answered_by: AnsweredBy = "model",
     ) -> int:
         """Append a question, and return the new turn's id.
 
@@ -96,8 +97,8 @@ class ChatStore:
             if replacing is not None:
                 db.execute("DELETE FROM turns WHERE chat_id = ? AND id >= ?", (chat_id, replacing))
             (turn_id,) = db.execute(
-                "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?) RETURNING id",
-                (chat_id, owner, question, json.dumps(asdict(model)), json.dumps(settings), now),
+                "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
+                (chat_id, owner, question, json.dumps(asdict(model)), json.dumps(settings), now, answered_by),
             ).fetchone()
             parts: list[Shown | Evidence] = [*media, *evidence]
             for position, part in enumerate(parts):
@@ -155,5 +156,13 @@ def _turn_from_row(row: sqlite3.Row, media: list[Shown], evidence: list[Evidence
     model = ModelIdentity(**json.loads(row["model"]))
     settings = json.loads(row["settings"])
     return Turn(
-        row["id"], row["question"], tuple(media), model, settings, row["created"], answer, tuple(evidence)
+        row["id"],
+        row["question"],
+        tuple(media),
+        model,
+        settings,
+        row["created"],
+        answer,
+        tuple(evidence),
+        row["answered_by"],
     )

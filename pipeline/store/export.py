@@ -25,7 +25,11 @@ def to_markdown(chat: ChatSummary, turns: Sequence[Turn]) -> str:
         for evidence in turn.evidence:
             blocks.append(f"*Looked up in {_describe(Shown(evidence.upload, evidence.times))}*")
             blocks += [f"> {clock(passage.start)} {_escape(passage.text)}" for passage in evidence.passages]
-        blocks.append(f"## {_escape(turn.model.name)}")
+            blocks += [
+                f"> {clock(line.start)} On screen: {_escape(line.text)}" for line in evidence.screen_text
+            ]
+        author = "Frametalk, from checks by " if turn.answered_by == "checks" else ""
+        blocks.append(f"## {author}{_escape(turn.model.name)}")
         if turn.answer:
             blocks += [_escape(turn.answer.answer), *(f"> {_escape(text)}" for text in turn.answer.notices)]
         if turn.answer is None or turn.answer.finish == "stopped":

@@ -116,4 +116,6 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (review_id, reviewer)
         )""",
     ],
+    # Version 4 adds checked answers. Evidence parts also gain fields that version 3 cannot read.
+    ["ALTER TABLE turns ADD COLUMN answered_by TEXT NOT NULL DEFAULT 'model'"],
 ]

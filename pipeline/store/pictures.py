@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from pipeline.conversation import Shown, Upload
+from pipeline.conversation import Shown, Still, Upload
 from pipeline.media import open_media
 from pipeline.media.by_index import decord_frames
 from pipeline.media.source import MediaSource, fitted
@@ -92,6 +92,8 @@ class PictureReader:
         if shown.indices:
             return self._pictures.by_index(upload, shown.indices[number])
         time = shown.times[number] if shown.times else 0.0
+        if isinstance(shown, Still):
+            time = shown.time
         if (recent := self._pictures.recent_frames.pop((upload.sha256, time), None)) and shown.edge:
             return recent
         if self._current is None or self._current[0] != upload.sha256:

@@ -113,7 +113,7 @@ class UploadStore:
                 [(time.time(), upload.id) for upload in uploads],
             )
 
-    def discard(self, owner: Owner, uploads: Iterable[Upload]) -> None:
+    def discard(self, owner: Owner, uploads: Iterable[Upload], keep_cache: bool = False) -> None:
         """Remove the given uploads that no turn or case uses, and any files and cache entries left unused."""
         uploads = list(uploads)
         if not uploads:
@@ -123,7 +123,7 @@ class UploadStore:
                 f"DELETE FROM uploads WHERE id = ? AND owner = ? AND {UNUSED}",
                 [(upload.id, owner) for upload in uploads],
             )
-        self._remove_unused_files({upload.sha256 for upload in uploads})
+        self._remove_unused_files({upload.sha256 for upload in uploads}, keep_cache)
 
     def discard_unsent(self, before: float, kinds: Collection[OwnerKind]) -> None:
         """Remove the uploads of these kinds of owner that were attached before that time and never sent."""
@@ -158,13 +158,14 @@ class UploadStore:
                 if partial.stat().st_mtime < cutoff:
                     partial.unlink()
 
-    def _remove_unused_files(self, hashes: set[str]) -> None:
+    def _remove_unused_files(self, hashes: set[str], keep_cache: bool) -> None:
         # This runs after the row deletions are committed, so a rollback cannot restore a row without a file.
         with self._database.write() as db:
             for sha256 in hashes:
                 if not db.execute("SELECT 1 FROM uploads WHERE sha256 = ?", (sha256,)).fetchone():
                     self.path(sha256).unlink(missing_ok=True)
-                    self._cache.forget(sha256)
+                    if not keep_cache:
+                        self._cache.forget(sha256)
 
 
 def upload_from_row(row: sqlite3.Row) -> Upload:

@@ -24,7 +24,7 @@ from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.families.smolvlm import SmolVLM
 from tests.support import replay
-from tests.support.decoder_contract import TOKENS, DecoderContract, distance, logits, row
+from tests.support.decoder_contract import TOKENS, DecoderContract, logits, relative_error, row
 
 WINDOW = 48
 
@@ -115,7 +115,7 @@ class TestCapturedSteps(DecoderContract):
         for past, end in [(0, 250), (250, len(whole) - 1), (len(whole) - 1, len(whole))]:
             chunk = DecoderRow(whole[past:end], np.arange(past, end)[None], range(10), past)
             (last,) = decoder.step([chunk])
-        assert distance(last, expected) < tolerance
+        assert relative_error(last, expected) < tolerance
 
     def test_a_request_that_overflowed_leaves_no_trace_in_its_blocks(self, decoder):
         expected = logits(decoder, TOKENS[:5], [0])
@@ -134,7 +134,11 @@ def test_sliding_window_attention_matches_transformers(load, device):
     decoder = decoder_of(load(window=WINDOW), device, recorder(device))
     logits(decoder, TOKENS[:99], [0, 1, 2, 3])
     last = logits(decoder, TOKENS, [0, 1, 2, 3], past=99)
-    assert distance(last, windowed.numpy()) < tolerance_of(device, "none") < distance(last, whole.numpy()) / 4
+    assert (
+        relative_error(last, windowed.numpy())
+        < tolerance_of(device, "none")
+        < relative_error(last, whole.numpy()) / 4
+    )
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly_with_one_warning(load, device, caplog):
@@ -178,5 +182,7 @@ def test_encoding_frames_in_a_batch_equals_encoding_each_alone(load, device):
     frames = [visual.pixels() for visual in video(model.config, 5, seed=0)[1::2]]
     alone = [vision.encode([frame])[0] for frame in frames]
     assert (
-        max(map(distance, vision.encode(frames), alone)) < tolerance_of(device, "none") < distance(*alone[:2])
+        max(map(relative_error, vision.encode(frames), alone))
+        < tolerance_of(device, "none")
+        < relative_error(*alone[:2])
     )

@@ -9,7 +9,7 @@ from benchmarks.generated import RATE, write
 from pipeline import AnswerSettings, Chat, Settings
 from pipeline.completion import ClientMessage, Completions
 from pipeline.conversation import Passage
-from pipeline.evidence.transcripts import SpeechSource
+from pipeline.evidence.transcripts import Speech, SpeechSource
 from pipeline.owner import LOCAL_OWNER
 from pipeline.review.live import LiveComparisons
 from pipeline.review.service import ReviewService
@@ -33,7 +33,7 @@ def transcriptions(monkeypatch):
         begun.append(source._settings.speech_model)
         while not release.wait(0.01):
             task.pause()
-        task.result = [Passage(0, 1, "Hello.")]
+        task.result = Speech([Passage(0, 1, "Hello.")])
 
     monkeypatch.setattr(SpeechSource, "_transcribe", listen)
     yield begun, release
@@ -51,7 +51,7 @@ def test_the_chat_the_api_and_a_review_give_the_same_answer_notices_and_settings
     messages = [ClientMessage("user", question, saved.uploads)]
     *_, completed = Completions(chat).complete(LOCAL_OWNER, messages, entered.answering, threading.Event())
 
-    assert saved.settings == reviewed.settings
+    assert saved.settings == reviewed.settings | {"model_only": False}  # a review judges the model alone
     assert (saved.settings["frames"], saved.settings["max_tokens"]) == (2, 4)
     assert saved.answer.answer == reviewed.answer.answer == completed.answer == "and on and on"
     assert saved.answer.notices == reviewed.answer.notices == completed.notices

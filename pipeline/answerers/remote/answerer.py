@@ -17,7 +17,7 @@ from pipeline.answerers.base import AnswerRequest, TokenCosts
 from pipeline.answerers.remote.client import RemoteClient
 from pipeline.conversation import MediaInfo, Message, ModelIdentity, Shown
 from pipeline.errors import FrametalkError
-from pipeline.events import Done, Event, Notice, Progress, Text
+from pipeline.events import Done, Event, Notice, Progress, Text, TopLogprobs
 from pipeline.media.source import fitted
 from pipeline.runtime.blocking_stream import iterate_blocking
 from pipeline.settings import DEFAULT_MODEL, AnswerSettings, Detail, Settings
@@ -53,7 +53,18 @@ class _Delta(BaseModel):
     content: str | None = None
 
 
+class _Logprob(BaseModel):
+    token: str
+    logprob: float
+    top_logprobs: list["_Logprob"] | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[_Logprob] | None = None
+
+
 class _Choice(BaseModel):
+    logprobs: _Logprobs | None = None
     delta: _Delta = _Delta()
     finish_reason: str | None = None
 
@@ -100,6 +111,8 @@ class RemoteAnswerer:
             sent = _messages(request.messages, partial(_data_url, read, request.detail))
         body = {"model": self.identity.name, "messages": sent, **_sampling_parameters(request.settings)}
         body |= {"stream": True, "stream_options": {"include_usage": True}}
+        if request.top_logprobs:
+            body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
         yield Progress("Asking the server")
 
         text, times, reason, usage = "", [], None, _Usage()
@@ -110,6 +123,9 @@ class RemoteAnswerer:
                     usage = chunk.usage or usage
                     for choice in (chunk.choices or [])[:1]:
                         reason = choice.finish_reason or reason
+                        if not text and choice.logprobs and choice.logprobs.content:
+                            top = choice.logprobs.content[0].top_logprobs or []
+                            yield TopLogprobs(tuple((each.token, each.logprob) for each in top))
                         piece = well_formed(choice.delta.content or "")
                         if piece := piece if text else piece.lstrip():
                             text += piece

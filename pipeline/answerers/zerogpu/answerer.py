@@ -11,7 +11,7 @@ import spaces
 
 from pipeline.answerers.base import AnswerRequest, TokenCosts
 from pipeline.answerers.generation import max_new_tokens
-from pipeline.answerers.zerogpu.worker import EncodedUnit, GpuRequest, GpuWorker, Reply
+from pipeline.answerers.zerogpu.worker import EncodedUnit, GpuReply, GpuRequest, GpuWorker
 from pipeline.conversation import Message
 from pipeline.engine.disk_caches import DiskEncoderCache
 from pipeline.engine.prompt import VisualSpan
@@ -44,7 +44,7 @@ class ZeroGpuAnswerer:
         # `spaces` never releases a GPU function, so a strong reference would keep an evicted model alive.
         worker = weakref.proxy(self._worker)
 
-        def on_gpu(gpu_request: GpuRequest) -> Iterator[list[Reply]]:
+        def on_gpu(gpu_request: GpuRequest) -> Iterator[list[GpuReply]]:
             yield from worker.run(gpu_request)
 
         self._on_gpu = spaces.GPU(on_gpu, duration=seconds_for)
@@ -95,7 +95,7 @@ class ZeroGpuAnswerer:
     def render(self, messages: Sequence[Message]) -> str:
         return self._family.render(messages)
 
-    def _replies(self, gpu_request: GpuRequest, stop: threading.Event) -> Generator[Reply, None, None]:
+    def _replies(self, gpu_request: GpuRequest, stop: threading.Event) -> Generator[GpuReply, None, None]:
         if stop.is_set():
             return
         yield Progress("Waiting for a GPU")

@@ -47,7 +47,7 @@ class EncodedUnit:
 
 
 # Errors are sent as replies, because `spaces` passes on only the class name of a raised exception.
-Reply = Event | EncodedUnit | FrametalkError
+GpuReply = Event | EncodedUnit | FrametalkError
 
 
 class GpuWorker:
@@ -61,7 +61,7 @@ class GpuWorker:
         model = self._host_model.place()
         return model, Engine(model.decoder)
 
-    def run(self, gpu_request: GpuRequest) -> Generator[list[Reply], None, None]:
+    def run(self, gpu_request: GpuRequest) -> Generator[list[GpuReply], None, None]:
         """Yield each engine step's replies, even if there are none, since it can only stop at a yield."""
         try:
             yield from self._steps(gpu_request)
@@ -70,8 +70,8 @@ class GpuWorker:
         except Exception as error:
             yield [UpstreamError(f"The model could not answer: {error_summary(error)}.")]
 
-    def _steps(self, gpu_request: GpuRequest) -> Generator[list[Reply], None, None]:
-        (model, engine), replies = self._model_and_engine, list[Reply]()
+    def _steps(self, gpu_request: GpuRequest) -> Generator[list[GpuReply], None, None]:
+        (model, engine), replies = self._model_and_engine, list[GpuReply]()
         request = gpu_request.request
         answer = start_answer(
             request, model.family, gpu_request.max_tokens, replies.append, threading.Event()

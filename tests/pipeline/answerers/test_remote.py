@@ -6,7 +6,7 @@ import pytest
 
 from pipeline import AnswerSettings, Chat, FrametalkError, Settings, Text
 from tests.support.api import serving
-from tests.support.files import SCENES
+from tests.support.files import CAT, SCENES
 from tests.support.reviews import candidate, run, write_suite
 
 
@@ -122,3 +122,26 @@ def test_wrong_settings_are_named(remote):
     ]:
         with pytest.raises(FrametalkError, match=cause):
             Chat(Settings(**fields | wrong)).load()
+
+
+@pytest.mark.parametrize("has_logprobs", [True, False])
+def test_frames_are_checked_by_logprobs_or_else_by_the_word(remote, has_logprobs):
+    def does(handler):
+        is_there = "a cat" in asked[-1]["messages"][0]["content"][-1]["text"]
+        top = [
+            {"token": "Yes", "logprob": -0.1 if is_there else -3},
+            {"token": "No", "logprob": -3 if is_there else -0.1},
+        ]
+        logprobs = {"content": [top[0] | {"top_logprobs": top}]} if has_logprobs else None
+        choice = {
+            "delta": {"content": "Yes" if is_there else "No"},
+            "logprobs": logprobs,
+            "finish_reason": "length",
+        }
+        handler.reply(200, f"data: {json.dumps({'choices': [choice]})}\n\n".encode())
+
+    fields, asked = remote(does)
+    chat = Chat(Settings(**fields))
+    (cat,), (dog,) = chat.find("a cat", [CAT]), chat.find("a dog", [CAT])
+    assert ([span.score for span in cat.spans], dog.spans) == ([4.35 if has_logprobs else 7.5], ())
+    assert asked[-1]["top_logprobs"] == 20

@@ -39,19 +39,19 @@ def transcribed(path, **settings):
 def test_speech_is_timed_across_a_window_boundary_and_is_transcribed_once(tmp_path, monkeypatch):
     threads = torch.get_num_threads()
     path = video(tmp_path / "talk.mp4", 70, (2, speak(FIRST)), (28.8, speak(SECOND)))
-    passages = transcribed(path).result
+    passages = transcribed(path).result.passages
     assert len(passages) == 2
     assert "purple elephant" in passages[0].text and re.search("meeting.*Tuesday morning", passages[1].text)
     assert [passage.start for passage in passages] == pytest.approx([2, 28.8], abs=0.5)
     assert torch.get_num_threads() == threads
 
     monkeypatch.setattr(whisper, "speech_windows", None)
-    assert transcribed(path).result == passages
+    assert transcribed(path).result.passages == passages
 
 
 def test_another_language_is_not_translated(tmp_path):
     path = video(tmp_path / "es.mp4", 6, (1, speak("La reunión empieza el martes por la mañana.", "es")))
-    assert "La reunión empieza" in " ".join(passage.text for passage in transcribed(path).result)
+    assert "La reunión empieza" in " ".join(passage.text for passage in transcribed(path).result.passages)
 
 
 def test_silence_music_and_drums_give_no_words_and_need_no_whisper(tmp_path):
@@ -62,7 +62,7 @@ def test_silence_music_and_drums_give_no_words_and_need_no_whisper(tmp_path):
         -25 * (time % 0.3)
     )
     task = transcribed(video(tmp_path / "band.mp4", 30, (5, music), (15, drums)), speech_model=str(tmp_path))
-    assert (task.result, task.error) == ([], "")
+    assert (list(task.result.passages), task.error, task.result.silence) == ([], "", "no speech")
 
 
 def test_an_interrupted_transcript_resumes_where_it_was(tmp_path, monkeypatch):
@@ -76,6 +76,7 @@ def test_an_interrupted_transcript_resumes_where_it_was(tmp_path, monkeypatch):
     monkeypatch.setattr(whisper, "transcribe", transcribe)
     assert [transcribed(path).error for _ in range(2)] == ["division by zero.", ""]
     assert heard == [2, 50, 50]
+    assert transcribed(path).result.silence == "unclear"
 
 
 @pytest.mark.parametrize(

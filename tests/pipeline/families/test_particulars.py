@@ -11,8 +11,10 @@ from safetensors.torch import load_file, save_file
 
 from pipeline import FrametalkError, Settings
 from pipeline.backends.openvino import convert
+from pipeline.conversation import Excerpt
+from pipeline.engine.prompt import VisualSpan
 from pipeline.families.onevision import OneVision
-from pipeline.families.qwen import Qwen3VL
+from pipeline.families.qwen import Qwen3VL, Qwen25VL
 from pipeline.models.checkpoint import Checkpoint
 from pipeline.models.loading import choose_backend
 from pipeline.store.media_cache import MediaCache
@@ -160,3 +162,14 @@ def test_the_config_decides_the_back_end_and_the_name_does_not(tmp_path, config,
 def test_int4_takes_a_width_that_its_groups_do_not_divide(load, chat_with, tmp_path):
     model = load(foreign.save(foreign.blip2, tmp_path / "model"), backend="openvino", quantize="int4")
     assert len(answer(chat_with(model), "Hi", [CAT], max_tokens=2).token_ids) == 2
+
+
+def test_qwen_keeps_the_gaps_between_retrieved_frames(tiny):
+    family, frames = Qwen25VL(tiny("qwen2.5-vl")), clip(48, 80, 3.0, 3.1, 4.0, 4.1)
+
+    def second_pair_position(shown):
+        spans = [s for s in family.layout([asking(shown)], None).segments if isinstance(s, VisualSpan)]
+        return spans[1].grid[0] / family._config.vision_config.tokens_per_second
+
+    assert second_pair_position(Excerpt(frames.upload, frames.times)) == 1
+    assert second_pair_position(frames) == pytest.approx(6.3 / 2, abs=0.5)

@@ -8,11 +8,10 @@ import pytest
 from PIL import Image
 
 from benchmarks.generated import RATE, backdrop, write
-from pipeline import FrametalkError, Notice, Progress
+from pipeline import Chat, FrametalkError, Notice, Progress
 from pipeline.conversation import Passage
-from pipeline.evidence.catalog import SearchResult
 from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
-from pipeline.evidence.transcripts import SpeechSource
+from pipeline.evidence.transcripts import Speech, SpeechSource
 from pipeline.runtime.tasks import Task
 from tests.support.events import answer
 from tests.support.files import CAT, COFFEE, SCENES, counting_video
@@ -23,7 +22,7 @@ BLANK = np.zeros((48, 64, 3), np.uint8)
 
 @pytest.fixture
 def chat(chat_with, parrot):
-    return chat_with(parrot, frames=4, index_seconds=0)
+    return chat_with(parrot, frames=4, index_seconds=0, model_only=True)
 
 
 def evidence(chat, chat_id="chat"):
@@ -116,7 +115,7 @@ def slow_speech(monkeypatch, tmp_path):
     def listen(transcripts, task, video, start):
         while not release.wait(0.01):
             task.pause()
-        task.result = [Passage(0, 1, "Hello.")]
+        task.result = Speech([Passage(0, 1, "Hello.")])
 
     monkeypatch.setattr(SpeechSource, "_transcribe", listen)
     yield write(tmp_path / "talk.mp4", [BLANK] * 3, 1, np.zeros(3 * RATE)), release
@@ -156,7 +155,7 @@ def test_the_index_finds_a_moment_and_no_question_waits_for_it(chat_with, parrot
 
     for asker, question, time in [
         (chat, "Where is the cat?", 48),
-        (chat_with(parrot), "When is coffee shown?", 112),
+        (chat_with(parrot), "What about the coffee?", 112),
     ]:
         *_, done = asker.ask(question, chat_id="chat", wait_for=["index"] if asker is chat else [])
         assert ([found.times for found in evidence(chat)], done.notices) == ([(time,)], ())
@@ -164,7 +163,7 @@ def test_the_index_finds_a_moment_and_no_question_waits_for_it(chat_with, parrot
     assert evidence(chat) == ()
     (video,) = chat.history().turns("chat")[0].uploads
     assert len(track_of(chat, "index", video).task.result.times) == 10
-    assert catalog_of(chat).search(video, None, "a kitten")[0].time == 48
+    assert track_of(chat, "index", video).search("a kitten", 1)[0].time == 48
 
 
 def test_an_index_that_fails_costs_a_notice(chat_with, parrot, tmp_path, tiny_checkpoint):
@@ -193,8 +192,8 @@ def test_a_new_source_needs_only_the_evidence_source_interface(chat):
     class Signs(Track):
         passages, is_empty = (Passage(1, 2, "EXIT"),), False
 
-        def search(self, keywords, limit):
-            return [Match(1, passage=0)] if "exit" in keywords else []
+        def search(self, query, limit):
+            return [Match(1, passage=0)] if "exit" in query else []
 
         def pending_notice(self):
             return "The signs are still being read."
@@ -203,7 +202,7 @@ def test_a_new_source_needs_only_the_evidence_source_interface(chat):
             return cause
 
     class SignSource(EvidenceSource):
-        name, has_text = SourceName.SPEECH, True
+        name, text_kind = SourceName.SPEECH, "said"
 
         def track(self, video, subtitles=None):
             return Signs(video, Task(SCENES, Progress("Reading signs"), None))
@@ -215,4 +214,15 @@ def test_a_new_source_needs_only_the_evidence_source_interface(chat):
         ("The signs are still being read.",),
     )
     assert "> 0:01 EXIT" in chat.history().export("chat", "md")
-    assert catalog_of(chat).search(evidence(chat)[0].upload, None, "exit") == [SearchResult(1, "EXIT")]
+
+
+def test_the_prompt_gives_the_times_of_retrieved_frames_and_the_names_of_several_files(colours):
+    chat = Chat()
+    answer(chat, "What is at 0:03?", [SCENES])
+    answer(chat, "And this?", [CAT])
+    first, _, second = colours.prompts[-1]
+    assert first.text == "The added frames are from the video at 0:02, 0:03, 0:04.\n\nWhat is at 0:03?"
+    assert (
+        second.text
+        == "The files so far are, in order: three-scenes.mp4 (video), cat.jpg (image).\n\nAnd this?"
+    )

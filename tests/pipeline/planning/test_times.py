@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.conversation import Passage
-from pipeline.evidence.keyword_search import keywords, matching
+from pipeline.evidence.keyword_search import matching
 from pipeline.planning.times import parse_time_ranges
 from pipeline.strings import clock
 
@@ -42,7 +42,7 @@ def test_a_time_that_the_page_writes_is_read_back(time):
 @given(st.text("0123456789:.-– hms\"'*()\0猫", max_size=30))  # noqa: RUF001
 def test_no_text_breaks_the_search_or_the_times(text):
     assert all(0 <= start <= end for start, end in parse_time_ranges(f"at {text}", 60))
-    assert set(matching([Passage(0, 1, text)], keywords(text))) <= {0}
+    assert set(dict(matching([Passage(0, 1, text)], text))) <= {0}
 
 
 @pytest.mark.parametrize(
@@ -51,4 +51,4 @@ def test_no_text_breaks_the_search_or_the_times(text):
 )
 def test_passages_are_found_by_their_words_in_any_script(question, best):
     texts = ["She said what she saw.", "The budget is small.", "Un café noir.", "猫が寝ている", "Кошка спит."]
-    assert matching([Passage(0, 1, text) for text in texts], keywords(question)) == [best]
+    assert list(dict(matching([Passage(0, 1, text) for text in texts], question))) == [best]

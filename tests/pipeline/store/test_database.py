@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import Chat, FrametalkError, Settings
+from pipeline import Chat, FrametalkError, Settings, Span
 from pipeline.conversation import Evidence, Origin, Passage
 from pipeline.owner import LOCAL_OWNER
 from pipeline.review.exports import result_rows, verdict_rows
@@ -96,3 +96,14 @@ def test_version_3_keeps_reviews():
     assert (verdict["winner"], verdict["tags_a"], verdict["note"]) == ("many", ("wrong order",), "Привет")
     assert [case.error[:11] for case in findings.cases.values()] == ["", "Cannot read"]
     assert review.is_revealed_to("me")
+
+
+def test_version_4_keeps_findings():
+    restore(DUMPS[3])
+    (turn,) = Chat().history().turns("checked")
+    (evidence,) = turn.evidence
+    assert (turn.answered_by, evidence.spans) == (
+        "checks",
+        (Span(4.0, 6.0, 5.0, "seen", "a cat 猫", 6.5, True),),
+    )
+    assert (evidence.screen_text, evidence.tiles) == ((Passage(0.0, 2.0, "EXIT"),), (2, 3))

@@ -1,0 +1,56 @@
+"""Groups a video's shots into longer stretches: sections that look alike, and scenes between hard cuts."""
+
+import numpy as np
+
+from pipeline.media.scan import Shots
+
+MIN_CUT = 10.0  # the median change per pixel, out of 255, at a hard cut
+CUT_CONTRAST = 2.5  # how many times larger than the changes around it a cut must be
+CUT_WINDOW_SECONDS = 2.0
+MIN_SCENE_SECONDS = 1.0
+
+
+def section_starts(shots: Shots, duration: float, count: int) -> list[int]:
+    """Return the index of each section's first shot.
+
+    Adjacent shots are merged by Ward's method, the cheapest merge first, until `count` sections remain.
+    """
+    first_shots = list(range(len(shots.starts)))
+    means = list(shots.glances.astype(np.float32))
+    seconds = np.diff(shots.starts, append=duration).clip(0.01).tolist()
+
+    def loss(i: int) -> float:
+        weight = seconds[i] * seconds[i + 1] / (seconds[i] + seconds[i + 1])
+        return float(weight * np.square(means[i] - means[i + 1]).mean())
+
+    losses = list(map(loss, range(len(first_shots) - 1)))
+    while len(first_shots) > count:
+        i = int(np.argmin(losses))
+        means[i] = np.average(means[i : i + 2], 0, seconds[i : i + 2])
+        seconds[i] += seconds[i + 1]
+        del first_shots[i + 1], means[i + 1], seconds[i + 1], losses[i]
+        for neighbour in {max(i - 1, 0), i} & set(range(len(losses))):
+            losses[neighbour] = loss(neighbour)
+    return first_shots
+
+
+def scene_starts(shots: Shots, duration: float, limit: int) -> list[float]:
+    """Return the times at which up to `limit` scenes start. With more cuts than that, the strongest win.
+
+    A cut changes most of the pixels at once. Someone who walks into view changes only a few of them, and a
+    camera that moves changes them all the time.
+    """
+    differences = np.diff(shots.glances.astype(np.float32), axis=0)
+    exposure_changes = 0.75 * np.median(differences, axis=1, keepdims=True)
+    changes, times = np.median(np.abs(differences - exposure_changes), axis=1), shots.starts[1:]
+    starts = [0.0]
+    for index in np.argsort(-changes):
+        if changes[index] < MIN_CUT or len(starts) == limit:
+            break
+        offsets = times - times[index]
+        sides = [changes[(side * offsets > 0) & (side * offsets <= CUT_WINDOW_SECONDS)] for side in (-1, 1)]
+        usual = min(np.median(side) if len(side) > 1 else 0.0 for side in sides)
+        is_apart = all(abs(times[index] - other) >= MIN_SCENE_SECONDS for other in (*starts, duration))
+        if is_apart and changes[index] >= CUT_CONTRAST * usual:
+            starts.append(float(times[index]))
+    return sorted(starts)
