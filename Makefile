@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 
-.PHONY: run test test-slow lint benchmark quality load long-videos gpu
+.PHONY: run test test-slow lint benchmark quality answers load long-videos gpu
 
 run: .venv/installed
 	$(BIN)/python app.py
@@ -25,6 +25,9 @@ benchmark: .venv/installed-dev
 
 quality: .venv/installed-dev
 	$(BIN)/python -m benchmarks.quality $(ARGS)
+
+answers: .venv/installed-dev
+	$(BIN)/python -m benchmarks.answers $(ARGS)
 
 load: .venv/installed-dev
 	$(BIN)/python -m benchmarks.load $(ARGS)
