@@ -1,7 +1,7 @@
 """Formats media details, model names and timings in the same way for the page and the terminal."""
 
 from pipeline import Done
-from pipeline.conversation import MediaInfo, ModelIdentity
+from pipeline.conversation import AnsweredBy, MediaInfo, ModelIdentity
 from pipeline.strings import clock
 
 
@@ -31,6 +31,10 @@ def hours(number: float) -> str:
     return f"{number:g} hour{'' if number == 1 else 's'}"
 
 
+def author(answered_by: AnsweredBy) -> str:
+    return "Checked" if answered_by == "checks" else "The model's own answer, not checked"
+
+
 def figures(done: Done) -> str:
     """Summarize an answer's time to first token, decode speed and cached prompt tokens in one line."""
     parts = ["Stopped"] if done.finish == "stopped" else []
@@ -38,5 +42,6 @@ def figures(done: Done) -> str:
         parts.append(f"{done.ttft_s:.{2 if done.ttft_s < 10 else 1}f} s to first token")
         if done.tokens_per_s is not None:
             parts.append(f"{done.tokens_per_s:.0f} tokens/s")
-        parts.append(f"{done.cached_tokens:,} of {done.prompt_tokens:,} prompt tokens from cache")
+        if done.prompt_tokens:
+            parts.append(f"{done.cached_tokens:,} of {done.prompt_tokens:,} prompt tokens from cache")
     return " · ".join(parts)

@@ -1,32 +1,63 @@
-"""Generates the example files from scikit-image's photos: `python generate.py SKIMAGE_DATA_FOLDER`."""
+"""Generates the examples from scikit-image's photos: `python -m assets.examples.generate FOLDER`."""
 
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import av
-from PIL import Image, ImageOps
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from benchmarks.generated import RATE, speak, write
 
 HERE = Path(__file__).parent
 SIZE = (600, 400)
 FPS = 24
-SECONDS_PER_SCENE = 2
+TOUR_SECONDS = 4  # for each scene
+NARRATION = (
+    "Welcome to our little tour.",
+    "A drink costs three dollars.",
+    "You will need this to get in.",
+    "Please do not feed our mascot.",
+)
 
 
-def main(photos: Path) -> None:
-    Image.open(photos / "chelsea.png").convert("RGB").save(HERE / "cat.jpg", quality=88)
-    Image.open(photos / "coffee.png").convert("RGB").save(HERE / "coffee.jpg", quality=88)
+def zoom(photo: Image.Image, seconds: int, per_second: float) -> Iterator[np.ndarray]:
+    for index in range(FPS * seconds):
+        x, y = (side * per_second * index / FPS for side in SIZE)
+        yield np.asarray(photo.resize(SIZE, Image.Resampling.LANCZOS, (x, y, SIZE[0] - x, SIZE[1] - y)))
 
-    ImageOps.fit(Image.open(photos / "rocket.jpg"), (300, 200)).save(HERE / "three-scenes.jpg", quality=85)
-    with av.open(HERE / "three-scenes.mp4", "w", options={"movflags": "faststart"}) as video:
-        stream = video.add_stream("libx264", FPS, options={"crf": "27"})
-        stream.width, stream.height = SIZE
-        for name in ("rocket.jpg", "coffee.png", "chelsea.png"):
-            scene = ImageOps.fit(Image.open(photos / name).convert("RGB"), SIZE)
-            for index in range(FPS * SECONDS_PER_SCENE):
-                x, y = (side * 0.03 * index / FPS for side in SIZE)  # a slow zoom
-                frame = scene.resize(SIZE, Image.Resampling.LANCZOS, (x, y, SIZE[0] - x, SIZE[1] - y))
-                video.mux(stream.encode(av.VideoFrame.from_image(frame)))
-        video.mux(stream.encode())
+
+def slide() -> Image.Image:
+    image = Image.new("RGB", SIZE, "white")
+    draw = ImageDraw.Draw(image)
+    draw.text((50, 60), "Visitor information", "navy", ImageFont.load_default(48))
+    lines = "Open from 9 to 5\nThe door code is 4729"
+    draw.multiline_text((50, 170), lines, "black", ImageFont.load_default(32), spacing=24)
+    return image
+
+
+def narration(lines: Sequence[str]) -> np.ndarray:
+    sound = np.zeros((len(lines), TOUR_SECONDS * RATE), np.float32)
+    for scene, line in zip(sound, lines, strict=True):
+        samples = speak(line)
+        scene[RATE // 2 :][: len(samples)] = samples
+    return sound.ravel()
+
+
+def main(folder: Path) -> None:
+    photos = [
+        Image.open(folder / name).convert("RGB") for name in ("rocket.jpg", "coffee.png", "chelsea.png")
+    ]
+    photos[1].save(HERE / "coffee.jpg", quality=88)
+    photos[2].save(HERE / "cat.jpg", quality=88)
+    rocket, coffee, cat = (ImageOps.fit(photo, SIZE) for photo in photos)
+    rocket.resize((300, 200)).save(HERE / "rocket.jpg", quality=85)
+    slide().resize((300, 200)).save(HERE / "slide.jpg", quality=85)
+
+    scenes = (frame for photo in (rocket, coffee, cat) for frame in zoom(photo, 2, 0.03))
+    write(HERE / "three-scenes.mp4", scenes, FPS, crf="27")
+    tour = (frame for photo in (rocket, coffee, slide(), cat) for frame in zoom(photo, TOUR_SECONDS, 0.005))
+    write(HERE / "tour.mp4", tour, FPS, narration(NARRATION), crf="27")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 import { openCamera } from "./camera.js";
 import { $, confirmed, make, showProblem } from "./dom.js";
 import * as draft from "./draft.js";
+import * as finder from "./finder.js";
 import * as player from "./player.js";
 import * as pointing from "./pointing.js";
 import { act, openChat } from "./server.js";
@@ -42,7 +43,7 @@ export const actions = {
   send: () => send(),
   suggest: ({ text }) => send(text),
   stop: () => act("stop"),
-  retry: ({ turn }) => act("retry", { turn }),
+  retry: ({ turn, target = "" }) => act("retry", { turn, target }),
   undo: ({ turn }) => takeBack(act("undo", { turn })),
   withdraw: ({ target }) => takeBack(act("withdraw", { target })),
   cancelEdit: () => draft.cancelEdit(),
@@ -52,6 +53,8 @@ export const actions = {
   frame: pointing.attachFrame,
   region: pointing.attachRegion,
   range: pointing.markRange,
+  find: ({ text }) => send(`/find ${text}${pointing.namingVideo(" in ")}`),
+  more: finder.showMore,
   timeline: () => send(`/timeline${pointing.namingVideo(" ")}`),
 
   async jump({ target, time }) {

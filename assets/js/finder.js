@@ -1,31 +1,40 @@
-// Fills the panel under the player with the video's transcript, or with search results from its speech and frames.
+// Fills the panel under the player with the video's transcript, or with search results from its speech and
+// on-screen text. Enter sends the search to the chat as /find, which also checks the frames.
 
-import { $, fill, make, thumbnail } from "./dom.js";
+import { $, fill, make } from "./dom.js";
 import { poll } from "./server.js";
 
 const TYPING_MS = 350;
 
 let video = null;
 let lines = [];
+let pages = 1;
 let asking = new AbortController();
 
 export function start() {
   let timer;
   $("#search").addEventListener("input", () => {
     clearTimeout(timer);
+    pages = 1;
     timer = setTimeout(refresh, TYPING_MS);
   });
+}
+
+export function showMore() {
+  pages += 1;
+  refresh();
 }
 
 export function follow(chosen) {
   if (chosen?.id === video?.id && chosen?.subtitles === video?.subtitles) return;
   if (chosen?.id !== video?.id) $("#search").value = "";
   video = chosen && { id: chosen.id, subtitles: chosen.subtitles };
-  show([], "");
+  show([], "", 0);
   refresh();
 }
 
 export function markLine(time) {
+  if ($("#search").value.trim()) return; // results are in order of rank, not of time
   const index = lines.findLastIndex((line) => line.time <= time + 0.01);
   const [list, old] = [$("#lines"), $("#lines .current")];
   const line = list.children[index];
@@ -42,21 +51,26 @@ async function refresh() {
   if (!video) return;
   const q = $("#search").value.trim();
   const address = `page/uploads/${video.id}/${q ? "search" : "transcript"}`;
-  const query = new URLSearchParams({ q, subtitles: video.subtitles ?? "" });
+  const query = new URLSearchParams({ q, pages, subtitles: video.subtitles ?? "" });
   for await (const reply of poll(`${address}?${query}`, asking.signal)) {
     const found = reply.lines ?? [];
-    show(found, reply.status || (q && !found.length ? "Nothing found." : ""));
+    show(found, reply.status || (q && !found.length ? "Not in the speech or the text. Press Enter to check the frames." : ""), reply.more);
   }
 }
 
-function show(found, status) {
-  const frames = found.filter((line) => !line.text);
-  lines = found.filter((line) => line.text).sort((a, b) => a.time - b.time);
+function show(found, status, more) {
+  lines = found;
   $("#finder-status").textContent = status;
-  fill($("#found"), [video?.id, frames], () => frames.map((frame) => thumbnail(video.id, frame)));
-  fill($("#lines"), lines, () =>
-    lines.map(({ time, label, text }) =>
-      make("button", { data: { action: "seek", target: time } }, make("time", {}, label), make("span", { dir: "auto" }, text)),
+  fill($("#lines"), [lines, more], () => [
+    ...lines.map(({ time, label, text, kind }) =>
+      make(
+        "button",
+        { data: { action: "seek", target: time } },
+        make("time", {}, label),
+        make("span", { dir: "auto" }, text),
+        ...(kind === "written" ? [make("small", {}, "on screen")] : []),
+      ),
     ),
-  );
+    ...(more ? [make("button", { className: "more", data: { action: "more" } }, `Show more (${more} left)`)] : []),
+  ]);
 }

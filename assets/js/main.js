@@ -29,6 +29,9 @@ export async function start(gradio) {
   });
   listenForClicks(render);
   listenForFiles();
+  $("#search").addEventListener("keydown", ({ key, isComposing, target }) => {
+    if (key === "Enter" && !isComposing && target.value.trim()) actions.find({ text: target.value.trim() });
+  });
   listenForTyping(render);
   followTranscript();
 

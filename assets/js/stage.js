@@ -53,6 +53,7 @@ export function render(state, draftFiles) {
   [...$("#filmstrip").children].forEach((button, index) => {
     button.classList.toggle("unwatched", index >= (current.watched ?? Infinity));
   });
+  fill($("#marks"), [current.id, current.marks], () => (current.marks ?? []).map(markButton));
   const others = Object.keys(known).length > 1 ? Object.values(known) : [];
   fill($("#file-list"), [current.id, others.map((file) => file.id)], () => others.map(fileButton));
 }
@@ -68,6 +69,14 @@ function load(draftFiles) {
     loaded = { choice: local ?? current?.id ?? null, id: current?.id };
     player.load(current, local?.url);
   }
+}
+
+/** Place one span that was found on the strip under the player. */
+function markButton({ start, end, sure, label }) {
+  const button = make("button", { className: sure ? "" : "possible", title: label, ariaLabel: label, data: { action: "seek", target: start } });
+  const percent = (seconds) => `${(100 * seconds) / current.duration}%`;
+  Object.assign(button.style, { left: percent(start), width: percent(end - start) });
+  return button;
 }
 
 function fileButton(file) {

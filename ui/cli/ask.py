@@ -25,7 +25,10 @@ from ui.cli.files import local_file, mark_of, scratch_folder
 from ui.cli.options import option, options_for, or_env_var, repeated_option
 from ui.cli.terminal import print_aside, print_error, printable, progress_line
 
-HINT = "Type a question. /attach FILE... adds files; also /timeline, /new and /quit. Ctrl-C stops an answer."
+HINT = (
+    "Type a question. /attach FILE... adds files; also /find PHRASE, /timeline, /new and /quit. "
+    "Ctrl-C stops an answer."
+)
 
 
 @options_for("settings", Settings, *(name for name in Settings.model_fields if name != "home"))
@@ -101,6 +104,7 @@ class TerminalChat:
         scratch: Path,
     ) -> None:
         self._chat = chat
+        self._speech = catalog.sources[SourceName.SPEECH]
         self._index = catalog.sources[SourceName.INDEX]
         self._settings = settings
         self._as_json = as_json
@@ -173,13 +177,24 @@ class TerminalChat:
     def _finish(self, done: Done, showing: Showing) -> None:
         done = replace(done, notices=(*done.notices, *self._missing_index_notices(showing)))
         if self._as_json:
-            print(json.dumps(_json_record(done, showing)), flush=True)
+            record = _json_record(done, showing) | {"no_speech": self._speech_states(showing)}
+            print(json.dumps(record), flush=True)
             return
         print(flush=True)
-        for notice in done.notices:
+        for notice in (*done.notices, *self._speech_states(showing)):
             print_aside(notice)
         if sys.stderr.isatty():
-            print_aside(wording.figures(done))
+            print_aside(f"{wording.author(showing.answered_by)} · {wording.figures(done)}")
+
+    def _speech_states(self, showing: Showing) -> list[str]:
+        """Say why each newly sent video has no words, unless it came with subtitles."""
+        uploads = [shown.upload for shown in showing.media]
+        if any(upload.info.kind == "subtitles" for upload in uploads):
+            return []
+        reasons = (
+            self._speech.track(upload).empty_reason for upload in uploads if self._speech.is_needed(upload)
+        )
+        return list(filter(None, reasons))
 
     def _missing_index_notices(self, showing: Showing) -> list[str]:
         return [
@@ -211,6 +226,11 @@ def _json_record(done: Done, showing: Showing) -> dict[str, object]:
         "frames": [frame for shown in showing.in_context for frame in _frames(shown)],
         "moments": [{"file": e.upload.name, "time": time} for e in showing.evidence for time in e.times],
         "speech": [{"file": e.upload.name, **asdict(p)} for e in showing.evidence for p in e.passages],
+        "screen_text": [
+            {"file": e.upload.name, **asdict(p)} for e in showing.evidence for p in e.screen_text
+        ],
+        "answered_by": showing.answered_by,
+        "spans": [{"file": e.upload.name, **asdict(span)} for e in showing.evidence for span in e.spans],
         "notices": done.notices,
     }
 

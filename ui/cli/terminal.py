@@ -10,7 +10,17 @@ from rich.text import Text
 
 from pipeline import Progress
 
-LONG_STAGES = ("Downloading", "Converting", "Compiling", "Waiting", "Transcribing", "Indexing", "Answering")
+LONG_STAGES = (
+    "Downloading",
+    "Converting",
+    "Compiling",
+    "Waiting",
+    "Transcribing",
+    "Indexing",
+    "Checking",
+    "Reading the text",
+    "Answering",
+)
 
 
 def printable(text: str) -> str:

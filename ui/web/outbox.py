@@ -6,6 +6,7 @@ import threading
 import time
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from pipeline import AnswerSettings, Chat, Event, FrametalkError, Notice, Progress, Showing, Text
 from pipeline.conversation import Evidence, Shown, Upload
@@ -54,6 +55,7 @@ class Work:
 class Outgoing(Work):
     text: str = ""
     replacing: int | None = None  # the id of the turn that this message retries or edits
+    model_only: bool = False
     key: str = field(default_factory=lambda: secrets.token_hex(4))
     started: bool = False
     # ZeroGPU uses the sending request's context to decide whose quota to charge.
@@ -64,7 +66,8 @@ class Outgoing(Work):
         return self.started and not self.error
 
     def repeats(self, other: "Outgoing") -> bool:
-        return (self.replacing, self.text, self.uploads) == (other.replacing, other.text, other.uploads)
+        identity = attrgetter("replacing", "text", "uploads", "model_only")
+        return bool(identity(self) == identity(other))
 
 
 class Outbox:
@@ -160,6 +163,7 @@ class Outbox:
                 owner=self._owner,
                 stop=message.stop,
                 on_progress=message.apply,
+                model_only=message.model_only,
             ):
                 message.apply(event)
         except Exception as error:

@@ -85,10 +85,17 @@ class Tab:
             message.media = prefill.media  # This keeps the filmstrip on the page while the message waits.
         self.outbox.send(message)
 
-    def retry(self, turn_id: int, settings: AnswerSettings) -> None:
+    def retry(self, turn_id: int, settings: AnswerSettings, model_only: bool) -> None:
         if turn := self.turn(turn_id):
             self.outbox.send(
-                Outgoing(self.chat_id, turn.uploads, settings, text=turn.question, replacing=turn_id)
+                Outgoing(
+                    self.chat_id,
+                    turn.uploads,
+                    settings,
+                    text=turn.question,
+                    replacing=turn_id,
+                    model_only=model_only,
+                )
             )
 
     def undo(self, turn_id: int) -> Turn | None:

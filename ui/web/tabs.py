@@ -141,7 +141,7 @@ def _perform(tab: Tab, action: Action) -> Draft | None:
         case "stop":
             tab.outbox.stop_answer()
         case "retry" if action.turn:
-            tab.retry(action.turn, settings())
+            tab.retry(action.turn, settings(), model_only=action.target == "model")
         case "edit" if action.turn and (turn := tab.turn(action.turn)):
             return Draft(turn.question, turn.uploads)
         case "undo" if action.turn and (turn := tab.undo(action.turn)):

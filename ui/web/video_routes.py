@@ -17,6 +17,7 @@ from ui.web.media_routes import task_state, upload_of_kind
 from ui.web.view import file_state
 
 MAX_MASK_MB = 4
+PAGE_SIZE = 30  # search results
 
 
 def video_routes(services: Services) -> APIRouter:
@@ -33,14 +34,30 @@ def video_routes(services: Services) -> APIRouter:
     def transcript(request: Request, upload_id: str, subtitles: str = "") -> dict[str, object]:
         track = catalog.sources[SourceName.SPEECH].track(*video_and_subtitles(request, upload_id, subtitles))
         state = task_state(track.task)  # Read the state first, so that a final reply has every line.
+        if not state["pending"] and not state["failed"]:
+            state["status"] = track.empty_reason
         return {**state, "lines": [_line(passage.start, passage.text) for passage in track.passages]}
 
     @router.get("/search")
-    def search(request: Request, upload_id: str, q: str, subtitles: str = "") -> dict[str, object]:
+    def search(
+        request: Request, upload_id: str, q: str, subtitles: str = "", pages: Annotated[int, Query(ge=1)] = 1
+    ) -> dict[str, object]:
+        """Search the speech and the on-screen text. Searching frames takes the model, so /find does it."""
         video, captions = video_and_subtitles(request, upload_id, subtitles)
-        state = task_state(*(track.task for track in catalog.tracks(video, captions)))
-        found = catalog.search(video, captions, q[:500])
-        return {**state, "lines": [_line(match.time, match.text) for match in found]}
+        tracks = {s.text_kind: s.track(video, captions) for s in catalog.sources.values() if s.text_kind}
+        state, hits = task_state(*(track.task for track in tracks.values())), []
+        for kind, track in tracks.items():
+            matches, notice = catalog.search_text(track, q[:500])
+            state["status"] = state["status"] or notice
+            hits += [
+                (match, rank, kind, track.passages[match.passage or 0]) for rank, match in enumerate(matches)
+            ]
+        hits.sort(key=lambda hit: (not hit[0].is_strong, hit[1]))
+        lines = [
+            _line(passage.start, passage.text) | {"kind": kind}
+            for *_, kind, passage in hits[: pages * PAGE_SIZE]
+        ]
+        return {**state, "lines": lines, "more": len(hits) - len(lines)}
 
     @router.post("/cut")
     def cut(

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from pipeline import FrametalkError, Progress
+from pipeline import FrametalkError, Progress, Span
+from pipeline.checks.wording import between
 from pipeline.conversation import Evidence, Shown, Upload
 from pipeline.events import Turn
 from pipeline.evidence.subtitles import pair_subtitles
 from pipeline.owner import LOCAL_OWNER
 from pipeline.strings import clock, pluralize
+from pipeline.turn import PREPARING_CHECKS
 from ui import wording
 from ui.server.policy import Policy
 from ui.server.templates import TEMPLATES, render
@@ -21,6 +23,7 @@ from ui.web.tab import Tab
 
 TEMPLATES.filters.update(
     answer=render_answer,
+    author=wording.author,
     figures=wording.figures,
     media=wording.describe_media,
     model=wording.describe_model,
@@ -127,6 +130,12 @@ class View:
             files |= {shown.upload.id: _shown_state(shown) for shown in work.media or ()}
             for upload in work.uploads:
                 files[upload.id] |= _status(work, upload)
+        all_evidence = [*(turn.evidence for turn in self._turns), *(work.evidence for work in works)]
+        for evidence in (evidence for of_turn in all_evidence for evidence in of_turn):
+            if evidence.spans or not (evidence.times or evidence.passages or evidence.screen_text):
+                files[evidence.upload.id]["marks"] = list(
+                    map(_mark, evidence.spans)
+                )  # the latest search wins
         # A pairing error is reported on the message that has the subtitle file.
         with suppress(FrametalkError):
             sent = [*(turn.uploads for turn in self._turns), *(work.uploads for work in works)]
@@ -145,9 +154,23 @@ def _shown_state(shown: Shown) -> dict[str, object]:
     return {**file_state(shown.upload), "frames": frames, "seen": summary}
 
 
+def _mark(span: Span) -> dict[str, object]:
+    how = span.source if span.sure else f"possibly {span.source}"
+    return {
+        "start": span.start,
+        "end": span.end,
+        "sure": span.sure,
+        "label": f"{between(span.start, span.end)} {how}: {span.text}",
+    }
+
+
 def _status(work: Work, upload: Upload) -> dict[str, object]:
     progress = work.progress
+    if progress and progress.stage == PREPARING_CHECKS:  # a question need not wait for this
+        return {"status": "Ready"}
     if progress and progress.file == upload.name:
+        if progress.stage == "Checking":
+            return {"status": str(progress)}
         return {"status": str(progress), "watched": progress.done - 1 if progress.stage == "Watching" else 0}
     if isinstance(work, Outgoing) or work.error:
         return {}

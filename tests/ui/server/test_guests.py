@@ -68,7 +68,7 @@ def test_a_guest_chats_in_another_sites_iframe(serve, chat, browser):
         page.goto(f"http://{hub.replace('127.0.0.1', 'localhost')}")
         inside = page.frame_locator("iframe")
         expect(inside.locator(".terms")).to_contain_text("deleted 24 hours after its last question")
-        inside.get_by_text("What colour are the cat's eyes?").click()
+        inside.get_by_text("What is on the saucer?").click()
         expect(inside.locator(".saved .answer")).to_contain_text("I see 1 pictures")
         assert inside.locator("#still").evaluate("image => image.decode().then(() => image.width)") > 0
         expect(inside.locator("a[href^=review], [data-action=rate], [data-action=collect]")).to_have_count(0)

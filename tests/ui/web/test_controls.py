@@ -201,7 +201,7 @@ def test_another_browser_sees_nothing_even_with_the_address(tab, visit, url):
 def test_an_example_is_one_click_and_the_page_fits_the_screen(url, visit, width):
     tab = visit(url, viewport={"width": width, "height": 700})
     tab.page.get_by_role("button", name="Describe this").click()
-    expect(tab.answers).to_contain_text(["I see 6 pictures"])
+    expect(tab.answers).to_contain_text(["I see 16 pictures"])
     for part in (tab.box, tab.page.locator("#player"), tab.figures):
         expect(part).to_be_in_viewport(ratio=0.99)
     assert tab.page.evaluate("document.documentElement.scrollWidth") == width
