@@ -89,7 +89,7 @@ class Frametalk:
 
     def _ask(self, chat_id: str, text: str, tokens: int, files: list[Path]) -> Timed:
         settings = AnswerSettings(max_tokens=tokens)
-        showing, *_, done = self._chat.ask(text, files, chat_id=chat_id, settings=settings)
+        showing, *_, done = self._chat.ask(text, files, chat_id=chat_id, settings=settings, model_only=True)
         assert isinstance(showing, Showing) and isinstance(done, Done) and done.ttft_s
         times = showing.media[0].times if files else ()
         return Timed(done.ttft_s, done.prompt_tokens, done.answer, done.tokens_per_s or 0, times)
