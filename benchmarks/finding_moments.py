@@ -98,7 +98,10 @@ def main() -> None:
     options = parser.parse_args()
     ours: list[Outcome] = []
     theirs: list[Outcome] = []
-    with tempfile.TemporaryDirectory() as folder, closing(Chat(Settings(home=Path(folder), model_only=True))) as chat:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        closing(Chat(Settings(home=Path(folder), model_only=True))) as chat,
+    ):
         for minutes in options.minutes:
             path, seed = Path(folder, f"{minutes}-minutes.mp4"), 1000 * options.seed + minutes
             events, pick = eventful_video(path, minutes, seed), random.Random(seed).sample

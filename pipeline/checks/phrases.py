@@ -7,53 +7,23 @@ in that set is taken to be the thing that they ask about.
 import re
 from collections.abc import Sequence
 
-
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-DETERMINERS = word_set("a an the any some this that these those my his her their our")
-SOMEONE = word_set("someone somebody anyone anybody")
-PREPOSITIONS = word_set("of on in with at under near behind beside inside into without by and")
-VIDEO_WORDS = word_set("""
-    video videos vid vids clip clips recording recordings footage film movie file files upload uploads
-    uploaded screen onscreen camera frame frames shot shots scene scenes timestamp timestamps timecode
-    timecodes
-""")
-APPEARANCE_WORDS = word_set("""
-    appear appears appeared appearing appearance appearances visible view seen see sees saw spot spotted
-    sighting sightings show shows shown showed showing feature features featured turn turns turned pop pops
-    popped crop crops enter enters entered arrive arrives arrived leave leaves disappear disappears cut cuts
-    glimpse displayed pictured sign find locate skip jump seek scrub catch notice noticed contain contains
-    include includes present
-""")
-QUESTION_WORDS = word_set("""
-    when where whereabouts what which how if whether is are was were am be been being does do did has have had
-    got get gets can could would will should s ll d m t ve re isn doesn didn wasn i me you u we us it its they
-    them there here one ones to for from during up out off over through throughout about around as than so
-    then but or not no yes please pls plz thanks ok okay hey hi hmm um uh erm well just quick quickly actually
-    exactly roughly really question tell know let give check confirm want need like wondering wonder looking
-    look trying curious help point points part parts bit bits moment moments time times second seconds minute
-    minutes mark section far long many often number count total altogether separate different distinct
-    occasions once twice more multiple anywhere somewhere ever all again even also still every each both list
-    right correct true few several first earliest initially initial last final latest finally order sooner
-    earlier later before after afterwards next following follows follow followed preceding precedes prior
-    previous ahead immediately straight directly thing comes come came coming go goes going gone make makes
-    made happens happen happened start starts begin begins beginning opening opens end ends ending closing
-    very photo photos picture pictures image images
-""")
-# People and animals, whose actions in the present tense are taken to be those in the video.
-ACTORS = word_set("""
-    person people man men woman women boy girl child children kid kids baby guy lady player dog cat bird horse
-""")
-FUNCTION_WORDS = DETERMINERS | PREPOSITIONS | VIDEO_WORDS | APPEARANCE_WORDS | QUESTION_WORDS
-COLORS = word_set("black white gray red orange yellow green blue purple pink brown")
-# After a determiner and nothing else, these are things: "the sign", "a camera".
-ALSO_NOUNS = word_set("camera can leaves")
+from pipeline.checks.vocabulary import (
+    ACTORS,
+    ALSO_ACTIONS,
+    ALSO_MODIFIERS,
+    ALSO_NOUNS,
+    COLORS,
+    DETERMINERS,
+    FUNCTION_WORDS,
+    PREPOSITIONS,
+    SOMEONE,
+    SPELLINGS,
+)
 
 
 def split_words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+(?:-[^\W_]+)*", text.casefold())
+    words = re.findall(r"[^\W_]+(?:-[^\W_]+)*", text.casefold())
+    return " ".join(SPELLINGS.get(word, word) for word in words).split()
 
 
 def noun_phrases(words: Sequence[str]) -> list[range]:
@@ -61,7 +31,10 @@ def noun_phrases(words: Sequence[str]) -> list[range]:
     phrases: list[range] = []
     for index, word in enumerate(words):
         follows_determiner = index > 0 and words[index - 1] in DETERMINERS
-        if word in FUNCTION_WORDS and not (word in ALSO_NOUNS and follows_determiner):
+        is_modifier = word in ALSO_MODIFIERS and not FUNCTION_WORDS.issuperset(words[index + 1 : index + 2])
+        is_action = word in ALSO_ACTIONS and index > 0 and words[index - 1] in ACTORS | SOMEONE
+        is_content = is_action or (follows_determiner and (word in ALSO_NOUNS or is_modifier))
+        if word in FUNCTION_WORDS and not is_content:
             continue
         between = words[phrases[-1].stop : index] if phrases else None
         if between is not None and _joins(between):

@@ -7,7 +7,8 @@ from functools import partial
 
 from pipeline.checks import wording
 from pipeline.checks.finder import Finder
-from pipeline.checks.questions import Question, QuestionKind
+from pipeline.checks.patterns import QuestionKind
+from pipeline.checks.questions import Question
 from pipeline.checks.scenes import (
     MAX_SCENES,
     Scene,
@@ -192,7 +193,7 @@ def _when_said(topic: str, videos: Sequence[Upload], finder: Finder) -> Reply:
         lines = wording.quoted_passages(sure or findings.spans)
         if not sure:
             passages = pluralize(len(track.passages), "passage")
-            searched = f"{wording.quoted(topic)} is not said in the {passages} of the transcript."
+            searched = f"{wording.quoted(topic)} is not found in the {passages} of the transcript."
             lines.insert(0, track.empty_reason or searched)
         blocks.append("\n".join([f"{findings.upload.name}:", *lines] if len(videos) > 1 else lines))
     return _reply("\n\n".join(blocks), all_findings)

@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.checks import phrases
 from pipeline.checks.seen import representative_shots
 from pipeline.checks.verifier import SEEN, FrameVerifier
+from pipeline.checks.vocabulary import word_set
 from pipeline.conversation import Passage, Still, Upload
 from pipeline.errors import FrametalkError
 from pipeline.evidence import keyword_search, ocr
@@ -35,7 +36,7 @@ LEAD_IN = re.compile(
 FRAMING = re.compile(
     r"^an? [\w -]*?(?:image|picture|photo|photograph|view|shot|close-up|close up|scene) of ", re.IGNORECASE
 )
-VERBS = phrases.word_set("is are sits stands lies holds has have that which who")
+VERBS = word_set("is are sits stands lies holds has have that which who")
 MAX_SUBJECT_WORDS = 5
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from benchmarks.recognition import WORDINGS, is_recognised
 from pipeline.checks import phrases
 from pipeline.checks.questions import Question, recognize
+from pipeline.checks.vocabulary import FUNCTION_WORDS
 
 
 @pytest.mark.parametrize("kind", WORDINGS["dev"])
@@ -25,6 +26,11 @@ def test_every_tuning_wording_is_recognised(kind):
         "Question: Is there a dog?\nChoices:\nA. Yes\nB. No",
         "Wann ist ein Hund zu sehen?",
         "How many times?",
+        "Is there life on Mars?",
+        "In French, describe this",
+        "Is the footage overexposed?",
+        "Count the candles on the cake.",
+        "Can you rephrase what you just said?",
     ],
 )
 def test_these_are_left_to_the_model(text):
@@ -40,6 +46,9 @@ def test_these_are_left_to_the_model(text):
         ("When does the baby sleep?", "a baby sleeping"),
         ("When does the man sit?", "a man sitting"),
         ("When is there a cup of coffee in the video?", "a cup of coffee"),
+        ("When does the dog jump?", "a dog jumping"),
+        ("I'm cutting a highlight reel, so I need the times where the dog is on screen.", "a dog"),
+        ("wen does the dog show up", "a dog"),
         ("WHEN IS THERE A MAN RIDING A HORSE", "a man riding a horse"),
     ],
 )
@@ -66,11 +75,7 @@ def test_a_follow_up_is_about_the_thing_that_was_asked_last():
     assert recognize("How many times?", [*earlier, "Nice colours"]) is None
 
 
-@given(
-    st.lists(
-        st.sampled_from([*sorted(phrases.FUNCTION_WORDS), "dog", "someone", "say", "猫", "?"]), max_size=9
-    )
-)
+@given(st.lists(st.sampled_from([*sorted(FUNCTION_WORDS), "dog", "someone", "say", "猫", "?"]), max_size=9))
 def test_no_jumble_of_words_raises_or_gives_an_empty_phrase(words):
     question = recognize(" ".join(words), ["When is there a dog?"])
     assert question is None or all(question.phrases)
