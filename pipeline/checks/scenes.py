@@ -11,8 +11,8 @@ import numpy as np
 
 from pipeline.checks import phrases
 from pipeline.checks.seen import representative_shots
-from pipeline.checks.verifier import SEEN, FrameVerifier
-from pipeline.checks.vocabulary import word_set
+from pipeline.checks.verifier import FrameVerifier
+from pipeline.checks.vocabulary import DETERMINERS, PREPOSITIONS, word_set
 from pipeline.conversation import Passage, Still, Upload
 from pipeline.errors import FrametalkError
 from pipeline.evidence import keyword_search, ocr
@@ -34,10 +34,13 @@ LEAD_IN = re.compile(
     re.IGNORECASE,
 )
 FRAMING = re.compile(
-    r"^an? [\w -]*?(?:image|picture|photo|photograph|view|shot|close-up|close up|scene) of ", re.IGNORECASE
+    r"^(?:an? [\w -]*?(?:image|picture|photo|photograph|view|shot|close-up|close up|scene|collection|group)"
+    r" (?:of|shows|showing|captures) )+",
+    re.IGNORECASE,
 )
-VERBS = word_set("is are sits stands lies holds has have that which who")
-MAX_SUBJECT_WORDS = 5
+ENDS_SUBJECT = word_set("is are sits stands lies holds has have that which who with against")
+MAX_SUBJECT_WORDS = 6
+MIN_CAPTION_SCORE = 1.5  # lower than for a search, because the model named the thing unprompted
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def checked_caption(verifier: FrameVerifier, video: Upload, scene: Scene) -> str
     for question, time in zip(CAPTION_QUESTIONS, (scene.times[0], scene.times[-1]), strict=True):
         frame = Still.of(video, time)
         caption = LEAD_IN.sub("", verifier.caption(frame, question))
-        if (subject := _subject(caption)) and verifier.check(frame, subject).score >= SEEN:
+        if any(verifier.check(frame, subject).score >= MIN_CAPTION_SCORE for subject in _subjects(caption)):
             return caption[0].upper() + caption[1:]
     return None
 
@@ -104,8 +107,14 @@ def main_passages(passages: Sequence[Passage]) -> list[Passage]:
     return [passages[max(part.tolist(), key=centrality)] for part in parts]
 
 
-def _subject(caption: str) -> str:
-    """Return the plain thing that a caption is about: "a dog" for "A black dog riding a skateboard"."""
-    words = phrases.split_words(FRAMING.sub("", caption).partition(", and")[0])
-    words = list(takewhile(lambda word: word not in VERBS, words))[:MAX_SUBJECT_WORDS]
-    return phrases.without_modifiers(" ".join(words))
+def _subjects(caption: str) -> list[str]:
+    """Return what a caption is about, plainly and in full: "a dog" and "a black dog riding a skateboard".
+
+    Without a parser the plain form can be wrong, and the full form can hold a wrong detail, so either counts.
+    """
+    words = phrases.split_words(FRAMING.sub("", caption.partition(", and")[0]))
+    words = list(takewhile(lambda word: word not in ENDS_SUBJECT, words))[:MAX_SUBJECT_WORDS]
+    while words and words[-1] in DETERMINERS | PREPOSITIONS:
+        words.pop()
+    full = " ".join(words)
+    return list(dict.fromkeys([phrases.without_modifiers(full), full])) if full else []

@@ -1,5 +1,7 @@
 """Groups a video's shots into longer stretches: sections that look alike, and scenes between hard cuts."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from pipeline.media.scan import Shots
@@ -8,6 +10,8 @@ MIN_CUT = 10.0  # the median change per pixel, out of 255, at a hard cut
 CUT_CONTRAST = 2.5  # how many times larger than the changes around it a cut must be
 CUT_WINDOW_SECONDS = 2.0
 MIN_SCENE_SECONDS = 1.0
+BLACK = 20  # out of 255
+MIN_LIT_SHARE = 0.1
 
 
 def section_starts(shots: Shots, duration: float, count: int) -> list[int]:
@@ -40,9 +44,8 @@ def scene_starts(shots: Shots, duration: float, limit: int) -> list[float]:
     A cut changes most of the pixels at once. Someone who walks into view changes only a few of them, and a
     camera that moves changes them all the time.
     """
-    differences = np.diff(shots.glances.astype(np.float32), axis=0)
-    exposure_changes = 0.75 * np.median(differences, axis=1, keepdims=True)
-    changes, times = np.median(np.abs(differences - exposure_changes), axis=1), shots.starts[1:]
+    changes = np.array([_change(*pair) for pair in pairwise(shots.glances.astype(np.float32))])
+    times = shots.starts[1:]
     starts = [0.0]
     for index in np.argsort(-changes):
         if changes[index] < MIN_CUT or len(starts) == limit:
@@ -54,3 +57,14 @@ def scene_starts(shots: Shots, duration: float, limit: int) -> list[float]:
         if is_apart and changes[index] >= CUT_CONTRAST * usual:
             starts.append(float(times[index]))
     return sorted(starts)
+
+
+def _change(before: np.ndarray, after: np.ndarray) -> float:
+    """Return the median change per pixel, less most of any change in exposure.
+
+    Black bars and black backgrounds stay the same across a cut, so they are left out.
+    """
+    is_lit = np.maximum(before, after) > BLACK
+    difference = (after - before)[is_lit] if is_lit.mean() >= MIN_LIT_SHARE else after - before
+    exposure = 0.75 * np.median(after - before)
+    return float(np.median(np.abs(difference - exposure)))

@@ -10,7 +10,7 @@ from PIL import Image
 
 from benchmarks.generated import RATE
 from pipeline import Chat, FrametalkError, Settings, Text
-from pipeline.checks import seen
+from pipeline.checks import scenes, seen
 from tests.support.colours import COLOURS, coloured_video
 from tests.support.events import answer
 from tests.support.reviews import candidate, run
@@ -231,3 +231,14 @@ def test_find_needs_a_phrase_and_a_file(chat, clip, text, has_file, cause):
     with pytest.raises(FrametalkError, match=cause):
         answer(chat, text, [clip] if has_file else [])
     assert chat.history().chats() == []
+
+
+@pytest.mark.parametrize(("named", "start"), [("Red.", "Yes."), ("Green.", "Possibly.")])
+def test_a_colour_counts_only_if_the_model_names_it_too(chat, clip, colours, named, start):
+    colours.reply = named
+    assert answer(chat, "Is there a red tomato in the video?", [clip]).answer.startswith(start)
+
+
+def test_a_caption_passes_by_its_full_subject_if_its_plain_one_is_misread():
+    assert scenes._subjects("A black and white photograph shows a collection of coins") == ["coins"]
+    assert "a dog rides a skateboard" in scenes._subjects("A dog rides a skateboard with red wheels")
