@@ -7,7 +7,7 @@ from pathlib import PurePath
 from pipeline.conversation import Upload
 
 # 1:23, 01:02:03 or 83:45.5, but not a ratio such as 16:9 or a time of day such as 3:30 pm.
-CLOCK = r"(?<![\w:.])(?:\d{1,2}:[0-5]\d|\d{1,4}):[0-5]\d(?:\.\d+)?(?![\d:]|\s?[ap]\.?m\b)"
+CLOCK = r"(?<![\w:.])(?:\d{1,2}:[0-5]\d|\d{1,4}):[0-5]\d(?:\.\d+)?(?!:?\d|\s?[ap]\.?m\b)"
 _NUMBER = r"\d{1,6}(?:\.\d+)?"
 _UNIT = r"(?:hours?|hrs?|h|minutes?|mins?|seconds?|secs?|s|m(?=\s?\d+\s?s))(?![a-z])"
 _AMOUNT = rf"(?<![\w:.])(?:{_NUMBER}[\s-]?{_UNIT}\s?){{1,3}}"

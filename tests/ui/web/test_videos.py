@@ -53,7 +53,7 @@ def test_times_and_moments_seek_the_right_video(tab, tmp_path):
     tab.attach(SCENES)
     tab.ask("Look at 0:04")
     tab.attach(counting_video(tmp_path / "clip.mp4"))
-    tab.ask("say clip.mp4 has 0:02 but not 0:05, which three-scenes.mp4 has: 0:05, though not 9:59")
+    tab.ask("say clip.mp4 has 0:02: but not 0:05, which three-scenes.mp4 has: 0:05, though not 9:59")
     links = tab.answers.last.locator("a")
     expect(links).to_have_text(["0:02", "0:05"])
     for place, name, time in [
