@@ -48,6 +48,12 @@ class Finder:
         return findings
 
     def seen(self, upload: Upload, phrase: str) -> Findings:
+        findings = self._search_frames(upload, phrase)
+        if not findings.spans:
+            self.verifier.require_a_yes()
+        return findings
+
+    def _search_frames(self, upload: Upload, phrase: str) -> Findings:
         if upload.info.kind == "image":
             self.on_progress(Progress("Checking", file=upload.name))
             check = self.verifier.check(Shown(upload), phrase)

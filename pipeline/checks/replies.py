@@ -64,6 +64,7 @@ def reply_to(question: Question, files: Sequence[Upload], finder: Finder) -> Rep
             scenes = scenes_of(finder.shots(files[0]), files[0].info.duration or 0)
             if len(scenes) == 1:
                 return None
+            finder.verifier.require_a_yes([Still.of(files[0], scene.times[0]) for scene in scenes])
             lead, scene = (
                 ("The first scene is at", scenes[0])
                 if question.kind == "opening"
@@ -211,7 +212,7 @@ def _summary(video: Upload, finder: Finder, quotes_one_scene: bool) -> Reply | N
             return None
         scenes = []
     else:
-        finder.verifier.baseline(Still.of(video, scenes[0].times[0]))  # fails now if the model cannot check
+        finder.verifier.require_a_yes([Still.of(video, scene.times[0]) for scene in scenes])
     quoted = main_passages(transcript.passages)
 
     def pieces() -> Iterator[str | Progress]:

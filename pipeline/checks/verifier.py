@@ -27,6 +27,8 @@ QUESTION = "Is there {} in this image? Answer yes or no."
 COLOR_QUESTION = "What color is the {}? Answer with one word."
 # Things that almost no frame shows. The model's margins for them measure how readily it says yes to a frame.
 CONTROLS = ("a giraffe", "a violin", "a snowman")
+POSITIVE_CONTROL = "any light"  # almost every frame has it
+MAX_BIAS = 1.0  # past this, the model says yes to anything
 # On the calibrated score. They were chosen with the default model, on the tuning half of `make answers`.
 SEEN, POSSIBLE = 2.4, 2.0
 MAX_MODIFIER_COST = 0.6  # how much less sure the model may be of "a red car" than of "a car"
@@ -93,7 +95,17 @@ class FrameVerifier:
                 # ZeroGPU finds whose quota to charge in the caller's context.
                 futures = [threads.submit(copy_context().run, self.check, frame, phrase) for frame in batch]
                 yield from (future.result() for future in futures)
-        if len(frames) > 1 and median(map(self.baseline, frames)) > 0:  # it says yes to anything
+        if len(frames) > 1 and median(map(self.baseline, frames)) > MAX_BIAS:
+            raise CannotCheckError
+
+    def require_a_yes(self, frames: Sequence[Shown] = ()) -> None:
+        """Raise unless the model can tell what is there from what is not, on one of these frames.
+
+        By default they are the frames that were checked. Without this test, a model that says no to
+        everything would report that nothing is ever seen.
+        """
+        frames = frames or list(self._baselines)
+        if not any(self._margin(frame, POSITIVE_CONTROL) > self.baseline(frame) for frame in frames):
             raise CannotCheckError
 
     def baseline(self, frame: Shown) -> float:

@@ -42,14 +42,15 @@ class ColourAnswerer:
             {},
         )  # added to every margin; and margins for particular phrases on a tomato
         self.reply, self.wrong_captions = "The model's own words.", 0
-        self.checks, self.prompts = [], []
+        self.checks, self.prompts, self.is_blind = [], [], False
 
     def answer(self, request, stop):
         message = request.messages[-1]
         if asked := re.fullmatch(r"Is there (.*) in this image\? Answer yes or no\.", message.text):
             name = self._name(message)
             self.checks.append(asked[1])
-            margin = 4 if asked[1].split()[-1] == name else -3
+            margin = 4 if asked[1].split()[-1] in (name, "light") else -3
+            margin = -3 if self.is_blind else margin
             margin = (self.margins.get(asked[1], margin) if name == "tomato" else margin) + self.bias
             yield TopLogprobs(((" Yes", min(margin, 0)), (" No", min(-margin, 0))))
             text = "Yes" if margin > 0 else "No"

@@ -136,8 +136,9 @@ def test_a_modifier_counts_only_if_the_model_is_as_sure_of_it_as_of_the_thing(
     assert answer(chat, "Is there a rotten tomato in the video?", [clip]).answer.startswith(start)
 
 
-def test_a_model_that_says_yes_to_everything_is_not_believed(chat, clip, colours):
-    colours.bias = 6
+@pytest.mark.parametrize(("bias", "is_blind"), [(6, False), (0, True)])
+def test_a_model_that_says_yes_or_no_to_everything_is_not_believed(chat, clip, colours, bias, is_blind):
+    colours.bias, colours.is_blind = bias, is_blind
     done = answer(chat, "Is there a lemon in the video?", [clip])
     assert done.answer == colours.reply and "cannot check frames" in done.notices[0]
 
@@ -197,7 +198,7 @@ def test_watching_a_clip_leaves_only_the_phrase_to_check(chat, clip, colours):
     list(chat.watch([upload], chat_id="chat"))
     colours.checks.clear()
     answer(chat, "When is there a lemon?", [upload])
-    assert set(colours.checks) == {"a lemon"}
+    assert set(colours.checks) == {"a lemon", "any light"}  # the second shows that it can say yes
 
 
 @pytest.mark.parametrize(

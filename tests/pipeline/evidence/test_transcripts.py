@@ -102,5 +102,7 @@ def test_repetition_loops_are_recognised(text, expected):
     ],
 )
 def test_real_videos(shared_media, file, expected):
-    text = " ".join(passage.text for passage in transcribed(shared_media / "content" / f"{file}.mp4").result)
+    text = " ".join(
+        passage.text for passage in transcribed(shared_media / "content" / f"{file}.mp4").result.passages
+    )
     assert expected in text and bool(text) == bool(expected)

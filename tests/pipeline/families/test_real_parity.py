@@ -55,10 +55,10 @@ def strip(tmp_path_factory):
 
 @pytest.fixture
 def chat(chat_with, model, converted):
-    return chat_with(model, frames=2, detail="exact", cache=converted)
+    return chat_with(model, frames=2, detail="exact", cache=converted, model_only=True)
 
 
-def difference(chat, model, reference, done, reverse_frames=False):
+def difference(chat, model, reference, done, reverse_frames=False, preamble=""):
     """Check the last turn's prompt, and return the largest error in the logits of its answer."""
     processor, forward = reference
     history = chat.history()
@@ -66,7 +66,7 @@ def difference(chat, model, reference, done, reverse_frames=False):
     read = PictureReader(services_of(chat).pictures)
     messages = []
     for turn in history.turns("chat"):
-        messages.append(Message("user", turn.question, turn.media))
+        messages.append(Message("user", preamble + turn.question, turn.media))
         messages.append(Message("assistant", turn.answer.answer, token_ids=turn.answer.token_ids))
     prompt, pixels = reference_inputs(processor, messages[:-1], read)
     assert token_ids(model.family.layout(messages[:-1], read), processor.image_token_id) == prompt
@@ -94,7 +94,8 @@ def test_a_video_and_its_third_turn(chat, model, reference):
 
 def test_an_image_and_a_video_together(chat, model, reference, strip):
     done = answer(chat, "What do they share?", [strip, SCENES], max_tokens=4)
-    assert difference(chat, model, reference, done) < TOLERANCE
+    names = f"The files so far are, in order: {strip.name} (image), three-scenes.mp4 (video).\n\n"
+    assert difference(chat, model, reference, done, preamble=names) < TOLERANCE
 
 
 def test_the_comparison_notices_swapped_frames(chat, model, reference):
