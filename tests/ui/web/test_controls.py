@@ -198,7 +198,9 @@ def test_another_browser_sees_nothing_even_with_the_address(tab, visit, url):
 
 
 @pytest.mark.parametrize("width", [360, 1280])
-def test_an_example_is_one_click_and_the_page_fits_the_screen(url, visit, width):
+def test_an_example_is_one_click_and_the_page_fits_the_screen(url, visit, width, monkeypatch):
+    # The answer waits for a short clip's transcript, and this test is not about Whisper.
+    monkeypatch.setattr("pipeline.evidence.transcripts.SpeechSource._transcribe", lambda *arguments: None)
     tab = visit(url, viewport={"width": width, "height": 700})
     tab.page.get_by_role("button", name="Describe this").click()
     expect(tab.answers).to_contain_text(["I see 16 pictures"])
