@@ -19,6 +19,8 @@ class WantedEvidence:
     times: list[float] = field(default_factory=list)
     passages: dict[TextKind, list[Passage]] = field(default_factory=dict)
     tiles: tuple[int, int] = (1, 1)
+    # Each passage's place in its track. Lines that appear together have one start, but an order of reading.
+    positions: dict[Passage, int] = field(default_factory=dict)
 
 
 def fit_evidence(
@@ -76,6 +78,6 @@ def _passages_within(
                 break
             passages.append(passage)
             used += tokens
-        fitted[kind] = tuple(sorted(passages, key=lambda passage: passage.start))
+        fitted[kind] = tuple(sorted(passages, key=lambda each: (each.start, want.positions.get(each, 0))))
         total += used if passages else 0
     return fitted, total

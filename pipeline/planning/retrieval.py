@@ -148,6 +148,7 @@ class Retriever:
         elif not (chosen or already_shown or ranges):  # a general question gets a sample of every part
             chosen = [passages[index] for index in _evenly_spread(len(passages))]
         wanted.passages[kind] = chosen
+        wanted.positions |= {passage: index for index, passage in enumerate(passages)}
 
         if matched and self._adds_frames and self.catalog.frames.is_long(video):
             middle = (passages[matched[0]].start + passages[matched[0]].end) / 2

@@ -79,3 +79,10 @@ def test_a_frame_with_small_text_is_shown_in_tiles(chat, colours, tmp_path):
     assert (showing.in_context[-1].times, showing.in_context[-1].upload.info.kind) == ((1,), "video")
     answer(chat, "Why?")
     assert colours.prompts[1][0] == colours.prompts[0][0]
+
+
+def test_lines_keep_their_reading_order_whichever_matches_best(chat, colours, tmp_path):
+    lines = ["Visitor notes", "Open all week", "Wear a badge", "Door code K4821"]
+    path = write(tmp_path / "notes.mp4", [np.asarray(slide(*lines))] * 2, 1)
+    answer(chat, "What is the door code?", [path])
+    assert [line.text for line in chat.history().turns("chat")[-1].evidence[0].screen_text] == lines
