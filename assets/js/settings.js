@@ -10,8 +10,9 @@ export function remember(names, current) {
   kept.write(values);
 }
 
-export function recall(names, defaults) {
-  return names.map((name, index) => values[name] ?? defaults[index]);
+/** Return the stored values. A control without one is left alone, because the user may already be typing in it. */
+export function recall(names) {
+  return names.map((name) => values[name] ?? { __type__: "update" });
 }
 
 /** Return the settings in the form that the server takes. Empty fields are omitted, so that their defaults apply. */

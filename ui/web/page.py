@@ -131,8 +131,7 @@ def _settings(page: gr.Blocks) -> None:
     )
     page.load(
         None,
-        inputs=components,
         outputs=components,
-        js=f"async (...defaults) => ({module}).recall({names}, defaults)",
+        js=f"async () => ({module}).recall({names})",
         api_visibility="private",
     )

@@ -133,6 +133,7 @@ def test_settings_are_folded_away_reach_the_model_and_are_remembered(tab, chat):
     stop_strings = tab.page.get_by_label("Stop strings")
     expect(stop_strings).to_be_hidden()
     tab.page.get_by_role("button", name="Settings").click()
+    expect(tab.page.get_by_label("System prompt")).to_have_value("")
     stop_strings.fill("three")
     tab.page.get_by_label("Seed").fill("many")
     tab.box.fill("say one two three")
