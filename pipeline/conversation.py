@@ -1,9 +1,12 @@
 """The plain data types of a conversation. Media are identified by the hash of their bytes, never by path."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Kind = Literal["image", "video", "subtitles"]
+from pipeline.strings import fine_clock
+
+Kind = Literal["image", "video", "audio", "subtitles"]
 TextKind = Literal["said", "written"]
 AnsweredBy = Literal["model", "checks"]
 Role = Literal["system", "user", "assistant"]
@@ -26,12 +29,17 @@ class MediaInfo:
     kind: Kind
     width: int
     height: int
-    duration: float | None  # seconds; None unless it is a video
+    duration: float | None  # seconds; None unless it is a video or sound
     mime: str
     notices: tuple[str, ...] = ()  # what the user should know about how the file is read
     origin: Origin | None = None  # set if this is a frame or a region that was cut from another file
     # The height of the small text in a photo, as a fraction of its longer side. None if it has no text.
     letter_height: float | None = None
+    start: float = 0.0  # the first frame's time on the file's own clock, which a browser's player counts by
+
+    @property
+    def has_picture(self) -> bool:
+        return self.kind in ("image", "video")
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,7 @@ class Shown:
     tiles: tuple[int, int] = (1, 1)  # the (rows, columns) that an image is split into
     indices: tuple[int, ...] = ()  # the selected frames' indices, if decord reads the video
     edge: int = 0  # the side in pixels that frames are scaled down to; 0 uses the model's own preprocessing
+    strips: int = 1  # how many strips a long image is split into; each is then split into `tiles`
 
     @property
     def labels(self) -> list[float]:
@@ -76,6 +85,14 @@ class Still(Shown):
     def of(cls, video: Upload, time: float, tiles: tuple[int, int] = (1, 1)) -> "Still":
         photo = replace(video, info=replace(video.info, kind="image", duration=None))
         return cls(photo, tiles=tiles, video=video, time=time)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Strip(Shown):
+    """One strip of a long image, presented to the model as a photo. Its `upload` describes that photo."""
+
+    whole: Shown
+    box: Box
 
 
 @dataclass(frozen=True)
@@ -113,6 +130,23 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class NamedTime:
+    """A time or a range that a question names, in seconds. For a single time, `start` equals `end`."""
+
+    start: float
+    end: float
+    sure: bool = True  # False if the words may mean something else, such as a time of day
+
+    def __str__(self) -> str:
+        ends = dict.fromkeys(map(fine_clock, (self.start, self.end)))
+        return ("" if self.sure else "possibly ") + "\N{EN DASH}".join(ends)
+
+
+def describe_times(times: Sequence[NamedTime]) -> str:
+    return f"Time understood: {', '.join(map(str, times))}"
+
+
+@dataclass(frozen=True)
 class Evidence:
     """The frames and passages that were retrieved from a video for one question.
 
@@ -126,6 +160,7 @@ class Evidence:
     screen_text: tuple[Passage, ...] = ()
     spans: tuple[Span, ...] = ()  # what checks found; the frames in `times` then only illustrate the answer
     tiles: tuple[int, int] = (1, 1)  # the grid that each frame is split into, so that its text is legible
+    named_times: tuple[NamedTime, ...] = ()  # what the question's words were understood to mean
 
     def text(self, kind: TextKind) -> tuple[Passage, ...]:
         return self.passages if kind == "said" else self.screen_text

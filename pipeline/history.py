@@ -110,6 +110,6 @@ class History:
     def picture(self, upload_id: str, time: float, edge: int) -> bytes:
         """Return an image, or a video's frame at `time` seconds, as a JPEG.
 
-        Its longer side is at most `edge` pixels.
+        It is the frame that a player shows at that time. Its longer side is at most `edge` pixels.
         """
         return self._pictures.jpeg(self.upload(upload_id), time, edge)

@@ -101,7 +101,10 @@ class PlannedTurn:
                 )
 
     def _files_in_prompt(self) -> list[Upload]:
-        return list(dict.fromkeys(shown.upload for shown in self.plan.showing().in_context))
+        sounds = [
+            upload for sent in self.request.all_uploads for upload in sent if upload.info.kind == "audio"
+        ]
+        return list(dict.fromkeys([*(shown.upload for shown in self.plan.showing().in_context), *sounds]))
 
     def _checked_events(self, reply: Reply, started: float) -> Generator[Event, None, None]:
         first_text_at = None
@@ -137,7 +140,8 @@ class TurnRunner:
             plan = planner.plan_timeline(request.question)
         else:
             plan = planner.plan_question(request.question, _sources(request), request.wait_for)
-            plan = replace(plan, notices=[*notices, *plan.notices])
+        notices += [*plan.notices, *_transcript_notices(request, planner)]
+        plan = replace(plan, notices=list(dict.fromkeys(notices)))
         recorded_settings = {
             **self.described_settings,
             **request.settings.model_dump(mode="json"),
@@ -156,12 +160,14 @@ class TurnRunner:
         yield plan.showing()
         yield from map(Notice, plan.notices)
         planner.start_tracks(_sources(request))
+        yield from map(Notice, _transcript_notices(request, planner))
         if plan.messages[-1].media:
             with closing(self.answerer.prefill(plan.messages, stop)) as events:
                 yield from (event for event in events if not isinstance(event, Done))
         if not request.model_only:
             finder = self.finder(request.all_uploads, (), request.detail, stop, lambda progress: None)
-            for video in (u for u in request.uploads if 0 < (u.info.duration or 0) <= LONG_SECONDS):
+            videos = (upload for upload in request.uploads if upload.info.kind == "video")
+            for video in (video for video in videos if (video.info.duration or 0) <= LONG_SECONDS):
                 yield Progress(PREPARING_CHECKS, file=video.name)
                 with suppress(StoppedError, CannotCheckError):
                     finder.prepare(video)
@@ -202,7 +208,14 @@ def _checked_reply(request: TurnRequest, finder: Finder) -> tuple[Reply | None, 
 
 
 def _sources(request: TurnRequest) -> list[SourceName]:
-    return [name for name in request.sources if not (request.model_only and name is SourceName.SCREEN_TEXT)]
+    # Speech is all that a model gets of a sound file, so it is used even if the request did not ask for it.
+    has_sound_file = any(upload.info.kind == "audio" for sent in request.all_uploads for upload in sent)
+    names = dict.fromkeys([*request.sources, *([SourceName.SPEECH] if has_sound_file else [])])
+    return [name for name in names if not (request.model_only and name is SourceName.SCREEN_TEXT)]
+
+
+def _transcript_notices(request: TurnRequest, planner: Planner) -> list[str]:
+    return planner.transcript_notices() if SourceName.SPEECH in _sources(request) else []
 
 
 def clean_question(question: str, files: Sequence[object]) -> str:

@@ -14,7 +14,8 @@ def describe_media(info: MediaInfo) -> str:
         return f"{'Region' if origin.box else 'Frame'}{at} · {size}"
     if info.duration is None:
         return size
-    return f"{size} · {f'{info.duration:.1f} s' if info.duration < 60 else clock(info.duration)}"
+    length = f"{info.duration:.1f} s" if info.duration < 60 else clock(info.duration)
+    return f"{size if info.has_picture else 'Sound'} · {length}"
 
 
 def describe_model(model: ModelIdentity) -> str:

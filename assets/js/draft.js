@@ -165,7 +165,7 @@ export function render(state) {
 
 function chip(file, index) {
   const middle = ((file.duration ?? 0) / 2).toFixed(1);
-  const hasPicture = file.id && file.kind !== "subtitles";
+  const hasPicture = file.has_picture;
   const picture = hasPicture ? make("img", { src: pictureUrl(file.id, "thumbnail", middle), alt: "" }) : make("i");
   const remover = { className: "tool", ariaLabel: `Remove ${file.name}`, data: { action: "remove", target: index } };
   return make(

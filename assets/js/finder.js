@@ -28,7 +28,8 @@ export function showMore() {
 export function follow(chosen) {
   if (chosen?.id === video?.id && chosen?.subtitles === video?.subtitles) return;
   if (chosen?.id !== video?.id) $("#search").value = "";
-  video = chosen && { id: chosen.id, subtitles: chosen.subtitles };
+  $("#search").placeholder = chosen?.has_picture ? "Search words; Enter checks frames" : "Search words";
+  video = chosen && { ...chosen };
   show([], "", 0);
   refresh();
 }
@@ -54,7 +55,8 @@ async function refresh() {
   const query = new URLSearchParams({ q, pages, subtitles: video.subtitles ?? "" });
   for await (const reply of poll(`${address}?${query}`, asking.signal)) {
     const found = reply.lines ?? [];
-    show(found, reply.status || (q && !found.length ? "Not in the speech or the text. Press Enter to check the frames." : ""), reply.more);
+    const nothing = video.has_picture ? "Not in the speech or the text. Press Enter to check the frames." : "Not in the speech.";
+    show(found, reply.status || (q && !found.length ? nothing : ""), reply.more);
   }
 }
 

@@ -1,7 +1,12 @@
-// Controls the player. It shows a video, a preview if the browser cannot play the original, or a still image.
+// Controls the player. It plays a video or sound, a preview if the browser cannot play the original, or a still image.
 
 import { $, pictureUrl } from "./dom.js";
 import { poll } from "./server.js";
+
+// A player counts by the file's own clock. If that starts later than this, the preview is played, whose clock starts at
+// zero. Otherwise the time in the player's controls would not be the time in the answers.
+const MAX_START = 0.5;
+const UNPLAYABLE = "This browser cannot play this file as it is.";
 
 let file = null; // the description of the loaded file
 let showsStills = false;
@@ -9,16 +14,20 @@ let stillTime = 0;
 let previewing = null; // aborts the wait for a preview
 let onTime = () => {};
 
+const isPlayable = () => (file?.id ? Boolean(file.duration) : /^(video|audio)\//.test(file?.type ?? ""));
+const isSound = () => (file?.id ? file.kind === "audio" : file?.type?.startsWith("audio/"));
+const offset = () => (previewing ? 0 : (file?.start ?? 0));
+
 export function start(callback) {
   const player = $("#player");
   onTime = callback;
   // An unsupported codec may raise no error, and only give a video width of zero.
-  player.addEventListener("loadedmetadata", () => player.videoWidth || fallBack());
+  player.addEventListener("loadedmetadata", () => player.videoWidth || isSound() || fallBack());
   player.addEventListener("error", () => player.getAttribute("src") && fallBack());
-  player.addEventListener("timeupdate", () => showsStills || onTime(player.currentTime));
+  player.addEventListener("timeupdate", () => showsStills || onTime(currentTime()));
 }
 
-export const currentTime = () => (showsStills ? stillTime : $("#player").currentTime);
+export const currentTime = () => (showsStills ? stillTime : Math.max($("#player").currentTime - offset(), 0));
 
 export const pause = () => $("#player").pause();
 
@@ -26,7 +35,7 @@ export function seek(time) {
   stillTime = time;
   // Seek slightly past the frame's start, because the browser may round the exact time to the previous frame.
   if (showsStills) showStill();
-  else $("#player").currentTime = time + 0.002;
+  else $("#player").currentTime = time + offset() + 0.002;
   onTime(time);
 }
 
@@ -35,13 +44,14 @@ export function load(chosen, url) {
   const player = $("#player");
   previewing?.abort();
   [file, previewing, stillTime] = [chosen, null, 0];
-  showsStills = !(file?.kind === "video" || (!file?.id && file?.type?.startsWith("video/")));
+  showsStills = !isPlayable();
   player.hidden = showsStills;
   $("#still").hidden = $("#unplayable").hidden = true;
-  if (showsStills) {
+  if (showsStills || file.start > MAX_START) {
     player.removeAttribute("src");
     player.load();
-    showStill();
+    if (showsStills) showStill();
+    else fallBack();
   } else {
     player.src = url ?? `page/uploads/${file.id}`;
   }
@@ -50,17 +60,15 @@ export function load(chosen, url) {
 /** Handle the end of the loaded file's upload. From then on, the server can provide stills and a preview. */
 export function stored(description) {
   file = description;
-  if (!showsStills) return;
-  if (file.kind === "video") fallBack();
-  else showStill();
+  if (showsStills || !isPlayable() || file.start > MAX_START) load(file);
 }
 
 function fallBack() {
   pause();
   showsStills = $("#player").hidden = true;
   showStill();
-  if (previewing) return say("This browser cannot play this video, but the model can see it. Pick a frame below.");
-  say("This browser cannot play this video.");
+  if (previewing) return say("This browser cannot play this file, but the model can still use it.");
+  say(UNPLAYABLE);
   if (file.id) awaitPreview();
 }
 
@@ -70,7 +78,7 @@ async function awaitPreview() {
   const address = `page/uploads/${file.id}/preview`;
   previewing = new AbortController();
   for await (const { pending, failed, status } of poll(`${address}?form=${form}`, previewing.signal)) {
-    say(`This browser cannot play this video. ${status}`);
+    say(`${UNPLAYABLE} ${status}`);
     if (pending || failed) continue;
     player.src = `${address}.${form}`;
     showsStills = player.hidden = false;
@@ -84,6 +92,6 @@ function say(text) {
 }
 
 function showStill() {
-  if (!file?.id) return;
+  if (!file?.has_picture) return;
   Object.assign($("#still"), { src: pictureUrl(file.id, "still", stillTime), alt: file.name, hidden: false });
 }

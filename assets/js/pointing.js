@@ -34,7 +34,10 @@ export function markRange() {
   rangeStart = start === null ? { id, time } : null;
   if (start === null) return;
   const [first, last] = [start, time].sort((a, b) => a - b).map(clock);
-  const words = first === last ? `At ${first}` : `Between ${first} and ${last}`;
+  // A single time keeps its tenths, rounded up, because the whole second before it may show another shot.
+  const tenths = Math.ceil(time * 10 - 0.05);
+  const exact = clock(tenths / 10) + (tenths % 10 ? `.${tenths % 10}` : "");
+  const words = first === last ? `At ${exact}` : `Between ${first} and ${last}`;
   $("#question").value = `${words}${namingVideo(" in ")}, ${$("#question").value}`;
   $("#question").focus();
 }

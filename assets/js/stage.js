@@ -11,10 +11,10 @@ export let current = null;
 export let videoCount = 0;
 
 const idOf = (choice) => (typeof choice === "string" ? choice : choice?.id);
-const isPicture = (file) => (file.kind ? file.kind !== "subtitles" : !/\.(srt|vtt|ass)$/i.test(file.name));
+const isStaged = (file) => (file.kind ? file.kind !== "subtitles" : !/\.(srt|vtt|ass|ssa|sbv)$/i.test(file.name));
 
 export function select(choice) {
-  if (typeof choice === "string" || isPicture(choice)) selected = choice;
+  if (typeof choice === "string" || isStaged(choice)) selected = choice;
 }
 
 export function keepAside(file) {
@@ -31,18 +31,19 @@ export function start() {
 }
 
 export function render(state, draftFiles) {
-  const drafted = draftFiles.filter(isPicture);
-  const known = { ...aside, ...Object.fromEntries(Object.entries(state.files).filter(([, f]) => isPicture(f))) };
+  const drafted = draftFiles.filter(isStaged);
+  const known = { ...aside, ...Object.fromEntries(Object.entries(state.files).filter(([, f]) => isStaged(f))) };
   for (const file of drafted) if (file.id) known[file.id] ??= file;
   const uploading = drafted.filter((file) => !file.id);
   current = uploading.includes(selected)
     ? selected
     : (known[idOf(selected)] ?? [...Object.values(known), ...uploading].at(-1));
-  videoCount = Object.values(known).filter((file) => file.kind === "video").length;
+  videoCount = Object.values(known).filter((file) => file.duration).length;
   $("#app").classList.toggle("has-media", Boolean(current));
+  $("#app").classList.toggle("is-tall", Boolean(current?.is_tall));
   $(".stage").dataset.kind = current?.kind ?? "";
   load(drafted);
-  finder.follow(current?.kind === "video" ? current : null);
+  finder.follow(current?.duration ? current : null);
   if (!current) return;
 
   const frames = current.frames ?? [];
@@ -55,7 +56,7 @@ export function render(state, draftFiles) {
   });
   fill($("#marks"), [current.id, current.marks], () => (current.marks ?? []).map(markButton));
   const others = Object.keys(known).length > 1 ? Object.values(known) : [];
-  fill($("#file-list"), [current.id, others.map((file) => file.id)], () => others.map(fileButton));
+  fill($("#file-list"), [current.id, others.map((file) => [file.id, file.name])], () => others.map(fileButton));
 }
 
 /** Load the current file into the player if it has changed. A video is not reloaded when its upload finishes. */

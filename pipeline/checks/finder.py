@@ -41,13 +41,15 @@ class Finder:
         except CannotCheckError as error:
             findings = Findings(upload, phrase, (), notices=(str(error),))
         for source in self.catalog.sources.values():
-            if source.text_kind and (upload.info.kind == "video" or source.reads_photos):
+            if source.text_kind and source.covers(upload):
                 text = self.in_text(upload, phrase, source.name)
                 spans = sorted([*findings.spans, *text.spans], key=lambda span: span.start)
                 findings = replace(findings, spans=tuple(spans), notices=findings.notices + text.notices)
         return findings
 
     def seen(self, upload: Upload, phrase: str) -> Findings:
+        if not upload.info.has_picture:
+            return Findings(upload, phrase, ())
         findings = self._search_frames(upload, phrase)
         if not findings.spans:
             self.verifier.require_a_yes()
@@ -90,7 +92,7 @@ class Finder:
                     match.is_strong,
                 )
             )
-        notices = [notice] if notice else []
+        notices = [*track.notices, *filter(None, [notice])]
         if not is_complete:
             notices.append(
                 track.failure_notice(track.task.error) if track.task.error else track.pending_notice()

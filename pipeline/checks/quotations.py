@@ -16,12 +16,12 @@ SLACK = 10  # characters
 
 
 def unfound_quotations(answer: str, question: str, files: Sequence[Upload], finder: Finder) -> list[str]:
-    """Return a notice for each quotation that the videos do not bear out. Without a video there are none."""
+    """Return a notice for each quotation that the videos do not bear out. For photos there are none."""
     sought = [quotation for quotation in _quotations(answer) if not _is_found(quotation, question)]
-    if not any(file.info.kind == "video" for file in files):
+    if not any(file.info.duration for file in files):
         return []
     for source in (source for source in finder.catalog.sources.values() if source.text_kind):
-        for file in (file for file in files if sought and (file.info.kind == "video" or source.reads_photos)):
+        for file in (file for file in files if sought and source.covers(file)):
             try:
                 track = finder.track(file, source.name)
             except StoppedError:

@@ -12,8 +12,8 @@ from pipeline.checks.questions import Question
 from pipeline.checks.scenes import (
     MAX_SCENES,
     Scene,
+    central_passages,
     checked_caption,
-    main_passages,
     printed_lines,
     scene_between,
     scenes_of,
@@ -61,7 +61,7 @@ def reply_to(question: Question, files: Sequence[Upload], finder: Finder) -> Rep
         case "summary" | "describe":
             return _summary(files[0], finder, quotes_one_scene=question.kind == "summary")
         case "opening" | "closing":
-            scenes = scenes_of(finder.shots(files[0]), files[0].info.duration or 0)
+            scenes = scenes_of(finder.catalog.pictures, files[0], finder.shots(files[0]))
             if len(scenes) == 1:
                 return None
             finder.verifier.require_a_yes([Still.of(files[0], scene.times[0]) for scene in scenes])
@@ -180,7 +180,7 @@ def _said(videos: Sequence[Upload], finder: Finder, wants_quotes: bool) -> Reply
         return Reply([" ".join([*(track.empty_reason for track in tracks), "There are no words to report."])])
     if not wants_quotes or len(videos) > 1:
         return None
-    (track,), quoted = tracks, main_passages(tracks[0].passages)
+    (track,), quoted = tracks, central_passages(tracks[0].passages)
     notices = [] if track.task.is_complete else [track.pending_notice()]
     text = wording.main_passages(quoted, len(track.passages))
     return Reply([text], (Evidence(videos[0], (), tuple(quoted)),), notices)
@@ -202,7 +202,7 @@ def _when_said(topic: str, videos: Sequence[Upload], finder: Finder) -> Reply:
 
 def _summary(video: Upload, finder: Finder, quotes_one_scene: bool) -> Reply | None:
     """Summarize scene by scene, and quote the main passages. The model gets one scene without a talk."""
-    scenes = scenes_of(finder.shots(video), video.info.duration or 0)
+    scenes = scenes_of(finder.catalog.pictures, video, finder.shots(video))
     if len(scenes) == 1 and not quotes_one_scene:
         return None
     transcript = finder.track(video, SourceName.SPEECH)
@@ -213,7 +213,7 @@ def _summary(video: Upload, finder: Finder, quotes_one_scene: bool) -> Reply | N
         scenes = []
     else:
         finder.verifier.require_a_yes([Still.of(video, scene.times[0]) for scene in scenes])
-    quoted = main_passages(transcript.passages)
+    quoted = central_passages(transcript.passages)
 
     def pieces() -> Iterator[str | Progress]:
         for number, scene in enumerate(scenes, 1):

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, takewhile
 
 import numpy as np
@@ -18,7 +18,7 @@ from pipeline.errors import FrametalkError
 from pipeline.evidence import keyword_search, ocr
 from pipeline.media import text_size
 from pipeline.media.scan import Shots
-from pipeline.media.sections import scene_starts
+from pipeline.media.sections import printable_starts, scene_starts
 from pipeline.store.pictures import PictureStore
 
 MAX_SCENES = 12
@@ -50,10 +50,17 @@ class Scene:
     times: tuple[float, ...]  # frames to describe it from, the best first
 
 
-def scenes_of(shots: Shots, duration: float) -> list[Scene]:
+def scenes_of(pictures: PictureStore, video: Upload, shots: Shots) -> list[Scene]:
+    """Return the scenes. Each start is a time that can be printed, and at which a player shows the scene."""
+    duration = video.info.duration or 0
+    starts = scene_starts(shots, duration, MAX_SCENES)
+    with closing(pictures.open(video)) as source:
+        printed = printable_starts(source, shots, starts)
     return [
-        scene_between(shots, duration, *ends)
-        for ends in pairwise([*scene_starts(shots, duration, MAX_SCENES), duration])
+        replace(scene_between(shots, duration, *ends), start=start, end=end)
+        for ends, (start, end) in zip(
+            pairwise([*starts, duration]), pairwise([*printed, duration]), strict=True
+        )
     ]
 
 
@@ -90,7 +97,7 @@ def printed_lines(pictures: PictureStore, video: Upload, scene: Scene) -> list[s
     return [line.text for line in lines[:MAX_PRINTED_LINES]]
 
 
-def main_passages(passages: Sequence[Passage]) -> list[Passage]:
+def central_passages(passages: Sequence[Passage]) -> list[Passage]:
     """From each equal part of a talk, return the passage whose keywords recur most in the whole."""
     keywords = [set(keyword_search.keywords(passage.text)) for passage in passages]
     counts = Counter(word for words in keywords for word in words)

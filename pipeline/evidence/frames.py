@@ -20,7 +20,7 @@ from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureStore
 
-VERSION = 1  # part of the cache keys; increase it whenever scanning or frame selection changes
+VERSION = 2  # part of the cache keys; increase it whenever scanning or frame selection changes
 LONG_SECONDS = 60
 
 TimeRange = tuple[float, float]
@@ -46,7 +46,8 @@ class FrameSelector:
 
     def is_long(self, video: Upload) -> bool:
         """Return whether the video is too long for its overview to cover it."""
-        return (video.info.duration or 0) > max(LONG_SECONDS, 2 * self.count(video))
+        is_video = video.info.kind == "video"
+        return is_video and (video.info.duration or 0) > max(LONG_SECONDS, 2 * self.count(video))
 
     def overview(
         self, upload: Upload, count: int, stop: threading.Event, on_progress: ProgressCallback

@@ -16,7 +16,6 @@ from pipeline.events import Progress
 from pipeline.evidence import keyword_search, ocr
 from pipeline.evidence.source import EvidenceSource, SourceName, TextTrack
 from pipeline.media import text_size
-from pipeline.media.source import on_screen
 from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import DECODING_VERSION, PictureStore
@@ -55,7 +54,6 @@ class ScreenText(TextTrack):
 class ScreenTextSource(EvidenceSource):
     name = SourceName.SCREEN_TEXT
     text_kind = "written"
-    reads_photos = True
     wait_seconds = 60
 
     def __init__(self, pictures: PictureStore, cache: MediaCache, tasks: TaskQueue) -> None:
@@ -69,7 +67,7 @@ class ScreenTextSource(EvidenceSource):
 
         Otherwise a watermark would end up in every answer, and every first answer would wait for OCR.
         """
-        if upload.info.kind == "subtitles":
+        if not upload.info.has_picture:
             return False
         return bool(
             TEXT_CUES.search(question) or (keyword_search.keywords(question) and self._has_text(upload))
@@ -110,7 +108,7 @@ class ScreenTextSource(EvidenceSource):
             for sample in range(first_sample, len(edges) - 1):
                 task.advance(STAGE, sample / (len(edges) - 1))
                 start, end = edges[sample : sample + 2]
-                lines = reader.read(source.read(on_screen(source, (start + end) / 2)).image)
+                lines = reader.read(source.read((start + end) / 2).image)
                 task.result = _extended(task.result, [line.text for line in lines], start, end)
                 if (sample + 1) % SAMPLES_PER_SAVE == 0 or sample == len(edges) - 2:
                     task.pause()  # it ends the task if the file was deleted, so that nothing is cached for it

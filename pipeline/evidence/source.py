@@ -48,6 +48,16 @@ class Track(ABC):
         """A sentence that says why the track has no entries, or nothing if it has some."""
         return ""
 
+    @property
+    def origin(self) -> str:
+        """A sentence that says where the entries came from, if that can vary."""
+        return ""
+
+    @property
+    def notices(self) -> Sequence[str]:
+        """What the user should know about how the track was built, such as what was left out of it."""
+        return ()
+
     @abstractmethod
     def search(self, query: str, limit: int) -> list[Match]:
         """Return the best matches for a question or a phrase, best first."""
@@ -79,7 +89,6 @@ class EvidenceSource(ABC):
 
     name: ClassVar[SourceName]
     text_kind: ClassVar[TextKind | None] = None  # what its passages are; None if its tracks hold frames
-    reads_photos: ClassVar[bool] = False
     head_start_seconds: ClassVar[float] = 0  # how long a newly attached clip's frames wait for its track
     wait_seconds: ClassVar[float] = 0  # how long a question that needs its track waits for it, unasked
     disabled_by: str | None = None  # the option that has turned it off, if any
@@ -91,6 +100,10 @@ class EvidenceSource(ABC):
     def is_relevant(self, upload: Upload, question: str) -> bool:
         """Return whether this question about the file should use the source."""
         return self.is_needed(upload)
+
+    def covers(self, upload: Upload) -> bool:
+        """Return whether this kind of file can have a track at all."""
+        return upload.info.has_picture
 
     @abstractmethod
     def track(self, video: Upload, subtitles: Upload | None = None) -> Track:

@@ -1,7 +1,8 @@
-"""Builds a video's transcript from attached subtitles, or else embedded subtitles, or else Whisper."""
+"""Builds a transcript from attached subtitles, or else embedded subtitles, or else Whisper."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal
 
 from pydantic import TypeAdapter
@@ -10,16 +11,19 @@ from pipeline.conversation import Passage, Upload
 from pipeline.events import Progress
 from pipeline.evidence.helper_models import load_helper, versioned_name
 from pipeline.evidence.source import EvidenceSource, SourceName, TextTrack
-from pipeline.media.audio import has_audio, read_audio
-from pipeline.media.container import MIME_BY_FORMAT
+from pipeline.media.audio import has_container, sound_tracks
+from pipeline.media.dialogue import are_readings, on_video_clock
+from pipeline.media.source import UnreadableError
 from pipeline.media.subtitles import embedded_subtitles, read_subtitles
 from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureStore
+from pipeline.strings import clock
 
-VERSION = 2  # part of the cache key; increase it whenever the same audio would give different passages
+VERSION = 3  # part of the cache key; increase it whenever the same audio would give different passages
 STAGE = "Transcribing"
+MAX_UNCLEAR_TIMES = 5  # that a notice lists
 
 Silence = Literal["no audio", "no speech", "unclear", "turned off"]
 REASONS: dict[Silence, str] = {
@@ -34,6 +38,10 @@ REASONS: dict[Silence, str] = {
 class Speech:
     passages: Sequence[Passage] = ()
     silence: Silence = "no speech"  # why there are no passages, if there are none
+    origin: str = ""  # a sentence that says where the passages came from
+    notices: Sequence[str] = ()
+    language: str | None = None  # as Whisper last detected it
+    unclear: Sequence[float] = ()  # the times at which speech was heard but could not be transcribed
 
 
 TranscriptTask = Task[Speech]
@@ -42,6 +50,27 @@ _SAVED = TypeAdapter(tuple[float, Speech])
 
 class Transcript(TextTrack):
     task: TranscriptTask
+
+    def __init__(self, video: Upload, task: TranscriptTask, notices: Sequence[str] = ()) -> None:
+        """`notices` says why an attached subtitle file is not the source."""
+        super().__init__(video, task)
+        self._notices = notices
+
+    @property
+    def origin(self) -> str:
+        return self.task.result.origin if self.passages else ""
+
+    @property
+    def notices(self) -> Sequence[str]:
+        speech = self.task.result
+        notices = [*self._notices, *speech.notices]
+        if speech.passages and speech.unclear:
+            times = ", ".join(map(clock, speech.unclear[:MAX_UNCLEAR_TIMES]))
+            more = " and later" if len(speech.unclear) > MAX_UNCLEAR_TIMES else ""
+            notices.append(
+                f"Some speech in {self.video.name} is too unclear to transcribe, at {times}{more}."
+            )
+        return notices
 
     @property
     def passages(self) -> Sequence[Passage]:
@@ -78,52 +107,88 @@ class SpeechSource(EvidenceSource):
         self._cache = cache
         self._tasks = tasks
 
-    def track(self, video: Upload, subtitles: Upload | None = None) -> Transcript:
-        return Transcript(video, self._task(video, subtitles))
+    def is_needed(self, upload: Upload) -> bool:
+        return self.covers(upload)
 
-    def _task(self, video: Upload, subtitles: Upload | None) -> TranscriptTask:
+    def covers(self, upload: Upload) -> bool:
+        return upload.info.duration is not None
+
+    def track(self, video: Upload, subtitles: Upload | None = None) -> Transcript:
         own_key = (video.sha256, self.name, self._settings.speech_model, self._settings.no_speech)
-        key = (video.sha256, subtitles.sha256) if subtitles else own_key
+        notices: Sequence[str] = ()
+        if subtitles:
+            attached = self._attached_task(video, subtitles)
+            if attached.result.passages:
+                if transcribing := self._tasks.get(own_key):
+                    transcribing.cancel_unless_awaited()  # it restarts if it is requested again
+                return Transcript(video, attached)
+            notices = attached.result.notices
+        return Transcript(video, self._tasks.get(own_key) or self._own_task(video, own_key), notices)
+
+    def _attached_task(self, video: Upload, subtitles: Upload) -> TranscriptTask:
+        key = (video.sha256, subtitles.sha256, subtitles.name)
         if task := self._tasks.get(key):
             return task
-        path, duration = self._pictures.path(video), video.info.duration or 0
-        task = Task(path, Progress(STAGE, file=video.name), Speech())
-        if subtitles:
-            if transcribing := self._tasks.get(own_key):
-                transcribing.cancel_unless_awaited()  # it restarts if it is requested again
-            task.result = Speech(read_subtitles(self._pictures.path(subtitles), subtitles.name))
-        elif video.info.mime not in MIME_BY_FORMAT.values():
-            task.result = Speech(silence="no audio")
-        elif self._settings.no_speech:
-            task.result = Speech(silence="turned off")
-        elif embedded := embedded_subtitles(path, video.name):
-            task.result = Speech(embedded)
-        elif not has_audio(path, video.name):
-            task.result = Speech(silence="no audio")
-        else:
-            transcribed_until, task.result = self._load(video)
-            if transcribed_until < duration:
-                return self._tasks.start(
-                    key, task, lambda task: self._transcribe(task, video, transcribed_until)
+        try:
+            passages = read_subtitles(self._pictures.path(subtitles), subtitles.name)
+            speech = _from_subtitles(video, passages, subtitles.name)
+            if are_readings(passages):
+                speech = Speech(
+                    notices=[f"{subtitles.name} holds a camera's readings, so it is not the transcript."]
                 )
-        task.result = replace(task.result, passages=[p for p in task.result.passages if p.start < duration])
-        return self._tasks.start(key, task, None)
+        except UnreadableError as error:  # an earlier version stored files of drawings alone
+            speech = Speech(notices=[str(error)])
+        return self._tasks.start(key, self._new_task(video, speech), None)
+
+    def _own_task(self, video: Upload, key: tuple[object, ...]) -> TranscriptTask:
+        def finished(speech: Speech) -> TranscriptTask:
+            return self._tasks.start(key, self._new_task(video, speech), None)
+
+        path = self._pictures.path(video)
+        if not has_container(video.info):
+            return finished(Speech(silence="no audio"))
+        if self._settings.no_speech:
+            return finished(Speech(silence="turned off"))
+        label, passages = embedded_subtitles(path, video.name)
+        track_name = f"the subtitle track “{label}”" if label else "the video's subtitle track"
+        if passages and (speech := _from_subtitles(video, passages, track_name)).passages:
+            return finished(speech)
+        if not sound_tracks(path, video.name, video.info):
+            return finished(Speech(silence="no audio"))
+        transcribed_until, speech = self._load(video)
+        if transcribed_until >= (video.info.duration or 0):
+            return finished(speech)
+        task = self._new_task(video, speech)
+        return self._tasks.start(key, task, lambda task: self._transcribe(task, video, transcribed_until))
+
+    def _new_task(self, video: Upload, speech: Speech) -> TranscriptTask:
+        return Task(self._pictures.path(video), Progress(STAGE, file=video.name), speech)
 
     def _transcribe(self, task: TranscriptTask, video: Upload, start: float) -> None:
         """Transcribe the audio from `start` seconds on, saving after each window so that it can resume."""
-        from pipeline.evidence import whisper  # it imports torch
+        from pipeline.evidence import voice, whisper  # they import torch
 
-        duration = video.info.duration or 0
-        audio = read_audio(self._pictures.path(video), video.name, whisper.RATE)
-        for time, samples, spans in whisper.speech_windows(audio, start):
-            if spans:
-                processor_and_model = load_helper(self._settings.speech_model, "whisper", task)
-                task.advance(STAGE, time / duration)
-                passages = whisper.transcribe(*processor_and_model, time, samples, spans)
-                task.result = Speech([*task.result.passages, *passages], "unclear")
-            transcribed_until = time + len(samples) / whisper.RATE
-            task.advance(STAGE, transcribed_until / duration)
-            self._save(video, transcribed_until, task.result)
+        duration, model_name = video.info.duration or 0, self._settings.speech_model
+        tracks = sound_tracks(self._pictures.path(video), video.name, video.info)
+        for window in voice.speech_windows([track.read(voice.RATE) for track in tracks], start):
+            if window.spans:
+                processor, model = load_helper(model_name, "whisper", task)
+                task.advance(STAGE, window.time / duration)
+                speech = task.result
+                heard = whisper.transcribe(
+                    processor, model, window, whisper.Transcription(speech.passages, speech.language)
+                )
+                is_understood = len(heard.passages) > len(speech.passages)
+                unclear = [] if is_understood else [window.time + window.spans[0][0] / voice.RATE]
+                task.result = Speech(
+                    heard.passages,
+                    "unclear",
+                    f"Transcribed from the sound by {PurePath(model_name).name}.",
+                    language=heard.language,
+                    unclear=[*speech.unclear, *unclear],
+                )
+            task.advance(STAGE, window.end / duration)
+            self._save(video, window.end, task.result)
         task.pause()
         self._save(video, duration, task.result)
 
@@ -140,3 +205,8 @@ class SpeechSource(EvidenceSource):
         self._cache.try_put(
             video.sha256, self._cache_key, ".json", _SAVED.dump_json((transcribed_until, speech))
         )
+
+
+def _from_subtitles(video: Upload, passages: Sequence[Passage], name: str) -> Speech:
+    kept, notices = on_video_clock(passages, video.info.duration or 0, name)
+    return Speech(kept, origin=f"Transcript from {name}.", notices=notices)

@@ -1,69 +1,50 @@
-"""Transcribes audio with Whisper. A VAD runs first, because Whisper hallucinates on silence and music."""
+"""Transcribes speech with Whisper. It gets only what the VAD found, because it hallucinates on silence."""
 
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from pipeline.conversation import Passage
-from pipeline.runtime import tasks
+from pipeline.evidence.voice import RATE, Window
 
-RATE = 16_000
-WINDOW = 30 * RATE  # Whisper's input length, in samples
-OVERLAP = RATE  # a window that ends in silence overlaps the next, in case a word begins at its very end
 MAX_TOKENS_PER_SECOND = 30  # enough for scripts that take a token per byte; it only cuts loops short
 MARGIN = RATE // 2  # the audio that is kept before and after the speech
+MAX_BRIEF_SECONDS = 2  # from less speech than this, Whisper often detects the wrong language
+MAX_PROMPT_CHARACTERS = 100
+MAX_WORDS_PER_SECOND = 4
 # These are the thresholds that Whisper's authors use to detect a failed transcription.
 MIN_LOGPROB = -1.0
 MAX_COMPRESSION_RATIO = 2.4
 
-SampleRange = tuple[int, int]  # samples
+
+@dataclass(frozen=True)
+class Transcription:
+    passages: Sequence[Passage] = ()
+    language: str | None = None  # the token of the language that was last detected, such as "<|en|>"
 
 
-def speech_windows(
-    sound: Iterable[np.ndarray], start: float
-) -> Iterator[tuple[float, np.ndarray, list[SampleRange]]]:
-    """Split the audio into windows, from `start` seconds on.
-
-    Yield each window's start time, its samples, and the ranges in it that contain speech, if any.
-    """
-    detect = _load_vad()
-    buffer, position = np.zeros(0, np.float32), 0  # `buffer` begins at `position`
-    skip, pieces = round(start * RATE), iter(sound)
-    while True:
-        gathered, length = [buffer], len(buffer)
-        while length <= WINDOW + skip and (piece := next(pieces, None)) is not None:
-            if (dropped := min(skip, len(piece))) > 0:
-                piece, skip, position = piece[dropped:], skip - dropped, position + dropped
-            gathered.append(piece)
-            length += len(piece)
-        buffer = np.concatenate(gathered)
-        if not len(buffer):
-            return
-        spans, end = detect(buffer[:WINDOW]), min(len(buffer), WINDOW)
-        if len(buffer) > WINDOW:
-            # Cut the window at a pause if there is one, so that no sentence is split.
-            is_cut_off = spans and spans[-1][1] > WINDOW - OVERLAP
-            if is_cut_off and spans[-1][0] > OVERLAP:
-                end = spans.pop()[0]
-            elif not is_cut_off:
-                end = WINDOW - OVERLAP
-        yield position / RATE, buffer[:end], spans
-        buffer, position = buffer[end:], position + end
-
-
-def transcribe(
-    processor: Any, model: Any, time: float, samples: np.ndarray, spans: list[SampleRange]
-) -> list[Passage]:
+def transcribe(processor: Any, model: Any, window: Window, before: Transcription) -> Transcription:
+    """Return `before`, continued with what is said in the window."""
+    samples, spans, seconds = window.samples, window.spans, window.spoken_seconds
     first, last = max(spans[0][0] - MARGIN, 0), min(spans[-1][1] + MARGIN, len(samples))
-    spoken_seconds = sum(end - start for start, end in spans) / RATE
-    tokens, mean_logprob = _generate(processor, model, samples[first:last], spoken_seconds)
+    generate = partial(_generate, processor, model, samples[first:last], seconds)
+    is_brief = seconds < MAX_BRIEF_SECONDS
+    tokens, mean_logprob, language = generate(before.language if is_brief else None)
+    if mean_logprob < MIN_LOGPROB and is_brief and before.passages:
+        # A lone word is clearer after the sentence before it. But given noise, Whisper echoes that sentence.
+        prompt = before.passages[-1].text[-MAX_PROMPT_CHARACTERS:]
+        tokens, mean_logprob, _ = generate(before.language, prompt)
+        text = processor.tokenizer.decode(tokens, skip_special_tokens=True).strip()
+        if len(text.split()) > MAX_WORDS_PER_SECOND * seconds or prompt.strip() in text:
+            return before
     if mean_logprob < MIN_LOGPROB:
-        return []
+        return before
     segments = list(_segments(processor.tokenizer, tokens, (last - first) / RATE))
     texts = [text for _, _, text in segments]
     has_loop = is_looping(" ".join(texts))
@@ -75,19 +56,28 @@ def transcribe(
         # A loop's last repetition is cut off, so it is only a prefix of the others.
         is_repeat = sum(other.startswith(text.rstrip(".,!?")) for other in texts) > 1
         if spoken and not (has_loop and (is_repeat or is_looping(text))):
-            passages.append(
-                Passage(round(time + spoken[0][0] / RATE, 2), round(time + spoken[-1][1] / RATE, 2), text)
-            )
-    return passages
+            start, end = (round(window.time + edge / RATE, 2) for edge in (spoken[0][0], spoken[-1][1]))
+            passages.append(Passage(start, end, text))
+
+    heard = Transcription([*before.passages, *passages], before.language if is_brief else language)
+    # Whisper often stops at a long pause, and misses what comes after it.
+    rest = [span for span in spans[1:] if segments and span[0] >= first + segments[-1][1] * RATE]
+    return transcribe(processor, model, replace(window, spans=rest), heard) if rest else heard
 
 
 def _generate(
-    processor: Any, model: Any, samples: np.ndarray, spoken_seconds: float
-) -> tuple[list[int], float]:
-    """Return the generated tokens, and the mean log-probability of the text tokens among them."""
+    processor: Any,
+    model: Any,
+    samples: np.ndarray,
+    spoken_seconds: float,
+    language: str | None,
+    prompt: str = "",
+) -> tuple[list[int], float, str | None]:
+    """Return (the generated tokens, the mean log-probability of the text tokens, the language's token)."""
     features = processor(samples, sampling_rate=RATE, return_tensors="pt").input_features
-    # Transcribe each window in its detected language. An English-only checkpoint has no `task` setting.
-    task = {"task": "transcribe"} if getattr(model.generation_config, "is_multilingual", False) else {}
+    # An English-only checkpoint has neither setting.
+    is_multilingual = getattr(model.generation_config, "is_multilingual", False)
+    task = {"task": "transcribe", "language": language} if is_multilingual else {}
     with warnings.catch_warnings(action="ignore"):
         output = model.generate(
             encoder_outputs=model.get_encoder()(features),  # else language detection encodes it again
@@ -96,6 +86,7 @@ def _generate(
             max_new_tokens=min(int(MAX_TOKENS_PER_SECOND * spoken_seconds) + 16, 440),
             return_dict_in_generate=True,
             output_scores=True,
+            prompt_ids=processor.get_prompt_ids(prompt, return_tensors="pt") if prompt else None,
             **task,
         )
     tokens = output.sequences[0, -len(output.scores) :].tolist()
@@ -104,7 +95,9 @@ def _generate(
         for token, scores in zip(tokens, output.scores, strict=True)
         if token < processor.tokenizer.eos_token_id
     ]
-    return tokens, float(np.mean(logprobs or [0]))
+    if is_multilingual and not prompt:  # the language follows the start-of-transcript token
+        language = processor.tokenizer.convert_ids_to_tokens(int(output.sequences[0, 1]))
+    return tokens, float(np.mean(logprobs or [0])), language
 
 
 def is_looping(text: str) -> bool:
@@ -124,27 +117,3 @@ def _segments(tokenizer: Any, tokens: list[int], seconds: float) -> Iterator[tup
     for index, text in enumerate(parts[::2]):
         if re.search(r"\w", text):
             yield times[index], times[index + 1], " ".join(text.split())
-
-
-def _load_vad() -> Callable[[np.ndarray], list[SampleRange]]:
-    """Return a function that finds speech with Silero VAD. It is stateful, so load one per recording."""
-    threads = torch.get_num_threads()
-    import silero_vad
-
-    torch.set_num_threads(threads)  # importing it sets one thread for the whole process
-    with warnings.catch_warnings(action="ignore"):
-        model = silero_vad.load_silero_vad()
-
-    def detect(samples: np.ndarray) -> list[SampleRange]:
-        if np.abs(samples).max() < 1e-3:  # digital silence
-            return []
-        timestamps = silero_vad.get_speech_timestamps(
-            torch.from_numpy(samples),
-            model,
-            min_silence_duration_ms=300,
-            speech_pad_ms=150,
-            progress_tracking_callback=lambda percent: tasks.pause(),
-        )
-        return [(span["start"], span["end"]) for span in timestamps]
-
-    return detect

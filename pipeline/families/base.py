@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pipeline.conversation import MediaInfo, Message, Shown, Still
+from pipeline.conversation import MediaInfo, Message, Shown, Still, Strip
 from pipeline.engine.detokenizer import Detokenizer, IncrementalDetokenizer
 from pipeline.engine.prompt import Prompt, Segment, VisualSpan
 from pipeline.errors import FrametalkError
@@ -183,6 +183,8 @@ class Family(ABC):
         unit_name = frame_name(shown, index) if shown.times else f"tile {index} of {shown.tiles}"
         if isinstance(shown, Still):
             unit_name += f" at {shown.time}"
+        if isinstance(shown, Strip):
+            unit_name += f" in {shown.box}"
         return VisualSpan(
             sha256=shown.upload.sha256,
             variant=", ".join(filter(None, [unit_name, extra_key, self._preprocessing_hash])),

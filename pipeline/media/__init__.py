@@ -9,10 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeline.conversation import MediaInfo
-from pipeline.media import folder, text_size
+from pipeline.media import file_types, folder, text_size
+from pipeline.media.audio import probe_sound
 from pipeline.media.image import open_image
-from pipeline.media.source import MAX_BYTES, TOO_LARGE, MediaSource, UnreadableError
-from pipeline.media.subtitles import SUBTITLES, are_subtitles
+from pipeline.media.source import MAX_BYTES, MediaSource, NoPictureError, UnreadableError
+from pipeline.media.strips import legible_edge
+from pipeline.media.subtitles import SUBTITLES, are_subtitles, read_subtitles
 from pipeline.media.video import VideoSource
 from pipeline.settings import DEFAULT_FPS
 
@@ -25,22 +27,29 @@ def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaSource:
     if path.is_dir():
         return folder.open_folder(path, name, fps)
     check_file(path, name)
-    return open_image(path, name) or folder.open_packed(path, name) or VideoSource(path, name)
+    try:
+        return open_image(path, name) or folder.open_packed(path, name) or VideoSource(path, name)
+    except UnreadableError as error:
+        if are_subtitles(path):
+            raise NoPictureError(name, "it is a subtitle file, and has no picture") from error
+        raise
 
 
 def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
-    """Return a file's metadata. Unlike `open_media`, this also accepts a subtitle file."""
+    """Return a file's metadata. Unlike `open_media`, this also accepts sound alone and a subtitle file."""
     try:
-        with closing(open_media(path, name, fps)) as source:
-            if source.info.kind != "image":
-                return source.info
-            return replace(
-                source.info, letter_height=text_size.letter_height(source.read(0, text_size.EDGE).image)
-            )
-    except UnreadableError:
-        if are_subtitles(path, name):
-            return SUBTITLES
-        raise
+        source = open_media(path, name, fps)
+    except NoPictureError:
+        if not are_subtitles(path):
+            return probe_sound(path, name)
+        read_subtitles(path, name)
+        return SUBTITLES
+    with closing(source):
+        info = source.info
+        if info.kind != "image":
+            return info
+        image = source.read(0, legible_edge(info.width, info.height, text_size.EDGE)).image
+        return replace(info, letter_height=text_size.letter_height(image))
 
 
 def read_chunks(path: Path, name: str, fps: float) -> Iterator[bytes]:
@@ -64,4 +73,4 @@ def check_file(path: Path, name: str) -> None:
     if size == 0:
         raise UnreadableError(name, "the file is empty")
     if size > MAX_BYTES:
-        raise UnreadableError(name, TOO_LARGE)
+        raise file_types.too_large(name, file_types.describe(path), size, MAX_BYTES)

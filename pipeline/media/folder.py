@@ -15,15 +15,16 @@ import numpy as np
 from pydantic import BaseModel, Field
 
 from pipeline.conversation import MediaInfo
+from pipeline.media.file_types import too_large
 from pipeline.media.image import open_image
 from pipeline.media.source import (
     MAX_BYTES,
     MAX_SECONDS,
     TIME_DECIMALS,
-    TOO_LARGE,
-    TOO_LONG,
     Frame,
     UnreadableError,
+    frame_index,
+    too_long,
 )
 from pipeline.settings import MAX_FPS
 from pipeline.strings import one_line, pluralize
@@ -36,7 +37,7 @@ MIME = "application/x-tar"
 class FrameSequence:
     def __init__(self, name: str, frames: list[Callable[[], bytes]], fps: float, notices: list[str]) -> None:
         if len(frames) / fps > MAX_SECONDS:
-            raise UnreadableError(name, TOO_LONG)
+            raise too_long(name, "a folder of frames")
         self._name = name
         self._frames = frames
         self.times = (np.arange(len(frames)) / fps).round(TIME_DECIMALS)
@@ -44,7 +45,7 @@ class FrameSequence:
         self.info = MediaInfo("video", *self.read(0).image.size, duration, MIME, tuple(notices))
 
     def read(self, time: float, edge: int | None = None) -> Frame:
-        index = min(int(np.searchsorted(self.times, time)), len(self.times) - 1)
+        index = frame_index(self, time)
         name = f"frame {index + 1} of {self._name}"
         source = open_image(io.BytesIO(self._frames[index]()), name)
         if source is None:
@@ -107,8 +108,8 @@ def _list_frames(folder: Path, name: str) -> tuple[list[Path], list[str]]:
     """Return the frames' paths in order, and a notice if any images were skipped for having no number."""
     try:
         pictures = [p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != "."]
-        if sum(path.stat().st_size for path in pictures) > MAX_BYTES:
-            raise UnreadableError(name, TOO_LARGE)
+        if (size := sum(path.stat().st_size for path in pictures)) > MAX_BYTES:
+            raise too_large(name, "a folder of frames", size, MAX_BYTES)
     except OSError as error:
         raise UnreadableError(name, str(error.strerror).lower()) from error
     frames: dict[tuple[int, ...], Path] = {}

@@ -7,12 +7,23 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageFile, ImageOps, ImageSequence
 from pillow_heif import register_heif_opener
 
 from pipeline.conversation import MediaInfo
 from pipeline.errors import FrametalkError, error_summary
-from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
+from pipeline.media.file_types import SUPPORTED
+from pipeline.media.pages import stack_pages
+from pipeline.media.source import (
+    TIME_DECIMALS,
+    Frame,
+    UnreadableError,
+    check_size,
+    cut_short_notice,
+    fitted,
+    frame_index,
+)
+from pipeline.media.transparency import on_background
 
 register_heif_opener()
 Image.MAX_IMAGE_PIXELS = None  # Pillow's limit is below a phone's largest photo; `check_size` applies ours
@@ -29,32 +40,36 @@ class ImageSource:
     """A photo or an animation. A photo is decoded on opening, because a valid header can hide truncation."""
 
     def __init__(self, image: ImageFile.ImageFile, name: str) -> None:
-        self._image = image
+        self._image: Image.Image = image
         self._name = name
-        check_size(name, *image.size)
         mime = Image.MIME.get(image.format or "", "application/octet-stream")
-        self.times, duration = np.zeros(1), None
-        if image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False):
-            delays, is_complete = _frame_durations(image)
-            ends = np.cumsum([0, *delays]).round(TIME_DECIMALS)
-            self.times, duration = ends[:-1], float(ends[-1])
-            consequence = f"only its first {duration:.1f} seconds could be read"
-        else:
-            self._image, is_complete = _load_photo(image)
-            consequence = "part of the picture is missing"
+        self._description = SUPPORTED.get(mime, "an image")
+        check_size(name, self._description, *image.size)
+        self.times, duration, notices = np.zeros(1), None, tuple[str, ...]()
+        with _translate_errors(name, self._description):
+            if image.format in ANIMATED_FORMATS and getattr(image, "is_animated", False):
+                delays, is_complete = _frame_durations(image)
+                ends = np.cumsum([0, *delays]).round(TIME_DECIMALS)
+                self.times, duration = ends[:-1], float(ends[-1])
+                notices = () if is_complete else (cut_short_notice(name, duration),)
+            elif image.format == "TIFF" and getattr(image, "is_animated", False):
+                with image:
+                    self._image, notices = stack_pages(image, name, _upright_rgb)
+            else:
+                self._image, is_complete = _load_photo(image)
+                notices = () if is_complete else (f"{name} is cut short; part of the picture is missing.",)
 
         width, height = self._image.size
         if self._image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8):
             width, height = height, width
-        notices = () if is_complete else (f"{name} is cut short; {consequence}.",)
         self.info = MediaInfo("video" if duration else "image", width, height, duration, mime, notices)
 
     def read(self, time: float, edge: int | None = None) -> Frame:
-        index = min(int(np.searchsorted(self.times, time)), len(self.times) - 1)
-        with _translate_errors(self._name):
+        index = frame_index(self, time)
+        with _translate_errors(self._name, self._description):
             if self.info.kind == "video":
                 self._image.seek(index)
-            image = _to_rgb(ImageOps.exif_transpose(self._image), edge)
+            image = _upright_rgb(self._image, edge)
         return Frame(float(self.times[index]), image)
 
     def close(self) -> None:
@@ -62,23 +77,25 @@ class ImageSource:
 
 
 def open_image(file: Path | IO[bytes], name: str) -> ImageSource | None:
-    """Open an image. Return None if the file is not in a supported image format."""
-    with _translate_errors(name):
-        try:
-            image = Image.open(file, formats=FORMATS)
-        except UnidentifiedImageError:
-            return None
+    """Open an image. Return None if the file is not in a supported image format, or its header is damaged."""
+    try:
+        image = Image.open(file, formats=FORMATS)
+    except Exception:  # Pillow's plugins raise many types for a damaged header
+        return None
+    with _translate_errors(name, "an image"):
         return ImageSource(image, name)
 
 
 @contextmanager
-def _translate_errors(name: str) -> Iterator[None]:
+def _translate_errors(name: str, description: str) -> Iterator[None]:
     try:
         yield
     except FrametalkError:
         raise
     except Exception as error:  # Pillow's plugins raise OSError, SyntaxError, ValueError, EOFError and more
-        raise UnreadableError(name, f"the image is damaged ({error_summary(error)})") from error
+        raise UnreadableError(
+            name, f"it is {description}, but it is damaged ({error_summary(error)})"
+        ) from error
 
 
 def _load_photo(image: ImageFile.ImageFile) -> tuple[ImageFile.ImageFile, bool]:
@@ -119,7 +136,8 @@ def _frame_durations(animation: Image.Image) -> tuple[list[float], bool]:
     return delays, True
 
 
-def _to_rgb(image: Image.Image, edge: int | None) -> Image.Image:
+def _upright_rgb(image: Image.Image, edge: int | None = None) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
     profile = image.info.get("icc_profile")
     if image.mode.startswith(("I", "F")):
         # High-bit-depth greyscale seldom fills its range, and a plain conversion would clip it to white.
@@ -127,8 +145,7 @@ def _to_rgb(image: Image.Image, edge: int | None) -> Image.Image:
         low, high = values.min(), values.max()
         scaled = (values - low) / (high - low) if high > low else values / 65535
         image = Image.fromarray((scaled.clip(0, 1) * 255).round().astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = on_background(image)
     if image.mode not in ("RGB", "CMYK"):
         image = image.convert("RGB")
     if (size := fitted(*image.size, edge)) != image.size:

@@ -13,6 +13,7 @@ from pipeline.conversation import Box, Origin, Upload
 from pipeline.errors import FrametalkError
 from pipeline.media.image import FORMATS
 from pipeline.media.source import MediaSource, UnreadableError, check_size, fitted, on_screen
+from pipeline.media.strips import legible_edge
 from pipeline.strings import clock
 
 LARGEST_EDGE = 2048  # no supported model uses a higher resolution
@@ -38,7 +39,7 @@ def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
     """Read a binary mask: the opaque pixels if the image has transparency, and otherwise the bright ones."""
     try:
         with Image.open(file, formats=FORMATS) as opened:
-            check_size(name, *opened.size)
+            check_size(name, "a mask", *opened.size)
             image = ImageOps.exif_transpose(opened)
     except (OSError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is not a whole image"
@@ -71,7 +72,9 @@ def cut(source: MediaSource, upload: Upload, mark: Mark) -> tuple[bytes, Origin]
         if mask is not None:
             cropped_mask = Image.fromarray(mask[y : y + height, x : x + width])
             image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), cropped_mask)
-    image = image.resize(fitted(*image.size, LARGEST_EDGE), Image.Resampling.BICUBIC)
+    image = image.resize(
+        fitted(*image.size, legible_edge(*image.size, LARGEST_EDGE)), Image.Resampling.BICUBIC
+    )
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     return buffer.getvalue(), Origin(upload.sha256, time, clipped_box)
 

@@ -57,13 +57,17 @@ def scan(source: MediaSource, start: float, end: float, advance: Callable[[float
         times = _sample_times(source, start, end).tolist()
         for index, time in enumerate(times):
             advance(index / len(times))
-            frame = source.read(time, edge=4 * max(THUMBNAIL_SIZE))
-            yield (
-                frame.time,
-                cv2.resize(np.asarray(frame.image), THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA).ravel(),
-            )
+            yield thumbnail_at(source, time)
 
     return _group_into_shots(thumbnails())
+
+
+def thumbnail_at(source: MediaSource, time: float) -> tuple[float, np.ndarray]:
+    """Return (a frame's own time, its flattened thumbnail)."""
+    frame = source.read(time, edge=4 * max(THUMBNAIL_SIZE))
+    return frame.time, cv2.resize(
+        np.asarray(frame.image), THUMBNAIL_SIZE, interpolation=cv2.INTER_AREA
+    ).ravel()
 
 
 def _sample_times(source: MediaSource, start: float, end: float) -> np.ndarray:

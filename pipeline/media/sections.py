@@ -1,10 +1,13 @@
 """Groups a video's shots into longer stretches: sections that look alike, and scenes between hard cuts."""
 
+import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from pipeline.media.scan import Shots
+from pipeline.media.scan import Shots, thumbnail_at
+from pipeline.media.source import MediaSource
 
 MIN_CUT = 10.0  # the median change per pixel, out of 255, at a hard cut
 CUT_CONTRAST = 2.5  # how many times larger than the changes around it a cut must be
@@ -57,6 +60,29 @@ def scene_starts(shots: Shots, duration: float, limit: int) -> list[float]:
         if is_apart and changes[index] >= CUT_CONTRAST * usual:
             starts.append(float(times[index]))
     return sorted(starts)
+
+
+def printable_starts(source: MediaSource, shots: Shots, starts: Sequence[float]) -> list[float]:
+    """Round the starts of consecutive sections to times at which a player shows each of them.
+
+    That is a whole second, unless the section is too short to hold one. A start is only the first sample
+    after the cut, so the second before it may already be past the cut.
+    """
+    rounded = []
+    for start in starts:
+        shot, second = int(np.searchsorted(shots.starts, start)), math.floor(start)
+        if shot and second < start:
+            distances = np.abs(
+                shots.glances[shot - 1 : shot + 1] - thumbnail_at(source, second)[1].astype(int)
+            )
+            is_past_cut = second >= shots.starts[shot - 1] and distances[1].sum() < distances[0].sum()
+            second = second if is_past_cut else second + 1
+        rounded.append(second)
+    limits = [*map(min, rounded[1:], starts[1:]), source.info.duration or 0]
+    return [
+        float(second) if second < limit else math.ceil(start * 10) / 10
+        for second, limit, start in zip(rounded, limits, starts, strict=True)
+    ]
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> float:

@@ -12,9 +12,19 @@ from av.video.reformatter import VideoReformatter
 from PIL import Image
 
 from pipeline.conversation import MediaInfo
-from pipeline.media import hdr
-from pipeline.media.container import MIME_BY_FORMAT, open_video, read_frame_table
-from pipeline.media.source import TIME_DECIMALS, Frame, UnreadableError, check_size, fitted
+from pipeline.media import file_types, hdr
+from pipeline.media.container import MIME_BY_FORMAT, format_of, open_video, read_frame_table
+from pipeline.media.recordings import on_one_clock
+from pipeline.media.source import (
+    TIME_DECIMALS,
+    Frame,
+    UnreadableError,
+    check_size,
+    cut_short_notice,
+    fitted,
+    on_screen,
+)
+from pipeline.media.transparency import on_background
 from pipeline.runtime.cores import cores
 
 # Keyed by the signs of a, b, c, d in the display matrix, which takes (x, y) to (ax + cy, bx + dy).
@@ -46,12 +56,13 @@ class VideoSource:
             raise
 
     def read(self, time: float, edge: int | None = None) -> Frame:
+        time = on_screen(self, time)
         if time < self._position or self._keyframe_before(time) > self._position:
             self._seek(time)
         while self._position < time and self._decode_next():
             pass
         if self._frame is None:
-            raise UnreadableError(self._name, "none of its frames can be decoded")
+            raise file_types.damaged(self._path, self._name, "damaged, and none of its frames can be decoded")
         return Frame(self._position, self._to_display_image(self._frame, edge))
 
     def close(self) -> None:
@@ -59,15 +70,16 @@ class VideoSource:
 
     def _describe(self) -> MediaInfo:
         if self._stream.codec_context is None:
-            raise UnreadableError(self._name, "its video codec is not supported")
-        check_size(self._name, self._stream.width, self._stream.height)
+            cause = f"it is {file_types.describe(self._path)} in a codec that is not supported"
+            raise UnreadableError(self._name, f"{cause}; convert it to H.264")
+        check_size(self._name, "a video", self._stream.width, self._stream.height)
         self._decode_next()
         width, height = self.read(self._position).image.size
-        duration = self.frame_table.duration
-        notice = f"{self._name} is cut short; only its first {duration:.1f} seconds could be read."
-        notices = (notice,) if self.frame_table.is_truncated else ()
-        mime = MIME_BY_FORMAT[self._container.format.name.split(",")[0]]
-        return MediaInfo("video", width, height, duration, mime, notices)
+        table = self.frame_table
+        notices = (cut_short_notice(self._name, table.duration),) if table.is_truncated else ()
+        mime = MIME_BY_FORMAT.get(format_of(self._container), file_types.UNKNOWN)
+        start = round(max(table.start, 0), TIME_DECIMALS)
+        return MediaInfo("video", width, height, table.duration, mime, notices, start=start)
 
     def _open(self) -> None:
         self._container, self._stream = open_video(self._path, self._name)
@@ -77,7 +89,8 @@ class VideoSource:
         self._restart_decoding()
 
     def _restart_decoding(self) -> None:
-        self._frames = decodable_frames(self._container.demux(self._stream))
+        packets = on_one_clock(self._container.demux(self._stream), self.frame_table.recordings)
+        self._frames = decodable_frames(packets)
         self._frame: av.VideoFrame | None = None  # the last decoded frame, whose time is `_position`
         self._position = -math.inf
 
@@ -100,9 +113,7 @@ class VideoSource:
             # The second attempt therefore seeks to before the preceding keyframe.
             for target in (time, self._keyframe_before(time) - 1):
                 with suppress(av.FFmpegError, OverflowError):
-                    self._container.seek(
-                        self.frame_table.origin + round(target / self._tick), stream=self._stream
-                    )
+                    self._seek_container(target)
                     self._restart_decoding()
                     if self._decode_next() and self._position <= time:
                         return
@@ -111,6 +122,14 @@ class VideoSource:
             return
         self.close()
         self._open()
+
+    def _seek_container(self, time: float) -> None:
+        if self.frame_table.recordings:  # their timestamps are ambiguous, so seek to the keyframe's byte
+            index = np.searchsorted(self._key_times, time, "right")
+            position = int(self.frame_table.key_positions[index - 1]) if index else 0
+            self._container.seek(position, unsupported_byte_offset=True)
+        else:
+            self._container.seek(self.frame_table.origin + round(time / self._tick), stream=self._stream)
 
     @property
     def _tick(self) -> float:
@@ -122,12 +141,16 @@ class VideoSource:
 
     def _to_display_image(self, frame: av.VideoFrame, edge: int | None) -> Image.Image:
         size = fitted(frame.width * float(self._stream.sample_aspect_ratio or 1), frame.height, edge)
-        check_size(self._name, *size)
+        check_size(self._name, "a video", *size)
         is_hdr = frame.color_trc == hdr.PQ
+        has_alpha = frame.format.has_palette or any(
+            component.is_alpha for component in frame.format.components
+        )
+        pixel_format = "rgb48le" if is_hdr else "rgba" if has_alpha else "rgb24"
         pixels = self._reformatter.reformat(
-            frame, *size, "rgb48le" if is_hdr else "rgb24", interpolation="AREA" if edge else None
+            frame, *size, pixel_format, interpolation="AREA" if edge else None
         ).to_ndarray()
-        image = Image.fromarray(hdr.tone_map(pixels) if is_hdr else pixels)
+        image = on_background(Image.fromarray(hdr.tone_map(pixels) if is_hdr else pixels))
         if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
             signs = tuple(np.sign(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]).tolist())
             if signs in TRANSPOSES:

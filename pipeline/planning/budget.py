@@ -1,17 +1,20 @@
 """Fits a chat into the context window, by limiting each message's frames and compacting old messages."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pipeline.answerers.base import TokenCosts
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.errors import ContextLengthError
-from pipeline.planning.prompting import as_prompted
+from pipeline.media.strips import strip_count
+from pipeline.planning.prompting import as_pictures, as_prompted
 from pipeline.settings import Detail
 from pipeline.strings import pluralize
 
 MAX_UNITS = 1024  # vision encoder passes per file, before the context window is taken into account
 REGION_UNITS = 5  # a marked region is already a close-up, and its question leaves no time to prefill
+LONG_IMAGE_UNITS = 32  # for all the strips of a long image together
 
 
 @dataclass(frozen=True)
@@ -74,21 +77,18 @@ class Budget:
 
         def draft(upload: Upload, limit: int) -> Shown:
             info = upload.info
-            if info.duration is not None:
+            if info.kind == "video":
                 frame_count = min(frames(upload), limit, self.costs.max_frames or limit)
-                return Shown(upload, times=(info.duration,) * frame_count, edge=self.frame_edge)
-            if info.kind == "subtitles":
-                return Shown(upload)
-            return Shown(
-                upload,
-                tiles=self.costs.tiles(info, min(limit, REGION_UNITS) if info.origin else limit, self.detail),
-            )
+                return Shown(upload, times=(info.duration or 0,) * frame_count, edge=self.frame_edge)
+            return self._photo(upload, limit) if info.has_picture else Shown(upload)
 
         def tokens(drafts: list[Shown]) -> int:
-            return sum(self.costs.media_tokens(s) for s in drafts if s.upload.info.kind != "subtitles")
+            return sum(self._media_tokens(shown) for shown in drafts if shown.upload.info.has_picture)
 
         wanted = drafts = [draft(upload, MAX_UNITS) for upload in uploads]
-        limit = max((len(shown.times) or shown.tiles[0] * shown.tiles[1] + 1 for shown in wanted), default=1)
+        limit = max(
+            (len(shown.times) or shown.strips * (math.prod(shown.tiles) + 1) for shown in wanted), default=1
+        )
         while limit > 1 and tokens(drafts) > self.media_limit:
             limit -= 1
             drafts = [draft(upload, limit) for upload in uploads]
@@ -98,6 +98,11 @@ class Budget:
             _reduction_notice(full, shown)
             for full, shown in zip(wanted, drafts, strict=True)
             if shown != full
+        ]
+        notices += [
+            f"{shown.upload.name} is long, and --detail {self.detail} may shrink its text too far."
+            for shown in drafts
+            if self.detail != "balanced" and _wanted_strips(shown.upload) > 1
         ]
         media = [replace(sample(s.upload, len(s.times)), edge=s.edge) if s.times else s for s in drafts]
         return tuple(media), notices
@@ -126,9 +131,21 @@ class Budget:
             )
         return [*system, *(entry.message for entry in entries)], notice
 
+    def _photo(self, upload: Upload, limit: int) -> Shown:
+        """Choose a photo's strips and tiles, within `limit` passes of the vision encoder."""
+        shown = Shown(upload, strips=min(_wanted_strips(upload), limit) if self.detail == "balanced" else 1)
+        if shown.strips > 1:
+            limit = max(min(limit, LONG_IMAGE_UNITS) // shown.strips, 1)
+        elif upload.info.origin:
+            limit = min(limit, REGION_UNITS)
+        return replace(shown, tiles=self.costs.tiles(as_pictures(shown)[0].upload.info, limit, self.detail))
+
+    def _media_tokens(self, shown: Shown) -> int:
+        return sum(map(self.costs.media_tokens, as_pictures(shown)))
+
     def _measure(self, message: Message) -> "_Measured":
         text = max(self.costs.text_tokens(message.text), len(message.token_ids))
-        media = [self.costs.media_tokens(shown) for shown in message.media]
+        media = list(map(self._media_tokens, message.media))
         text += self.costs.message_tokens
         if not message.evidence and not message.preamble:
             return _Measured(message, text, media)
@@ -192,6 +209,11 @@ class _Measured:
 
 def _total(entries: Sequence[_Measured]) -> int:
     return sum(entry.tokens for entry in entries)
+
+
+def _wanted_strips(upload: Upload) -> int:
+    """Only text needs strips. A panorama is better seen whole."""
+    return strip_count(upload.info.width, upload.info.height) if upload.info.letter_height else 1
 
 
 def _reduction_notice(full: Shown, shown: Shown) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pipeline.conversation import Evidence, Passage, TextKind, Upload
+from pipeline.conversation import Evidence, NamedTime, Passage, TextKind, Upload
 from pipeline.planning.budget import Budget
 from pipeline.planning.prompting import as_line, evidence_frames
 
@@ -19,6 +19,7 @@ class WantedEvidence:
     times: list[float] = field(default_factory=list)
     passages: dict[TextKind, list[Passage]] = field(default_factory=dict)
     tiles: tuple[int, int] = (1, 1)
+    named_times: tuple[NamedTime, ...] = ()
     # Each passage's place in its track. Lines that appear together have one start, but an order of reading.
     positions: dict[Passage, int] = field(default_factory=dict)
 
@@ -45,10 +46,19 @@ def fit_evidence(
             want.passages[kind] and not passages[kind] for kind in passages
         ):
             notices.append(f"The context has no room for all that was looked up in {want.video.name}.")
-        if frames or any(passages.values()):
+        if frames or any(passages.values()) or want.named_times:
             speech, screen_text = passages.get("said", ()), passages.get("written", ())
             tiles = want.tiles if frames else (1, 1)
-            evidence.append(Evidence(want.video, tuple(sorted(frames)), speech, screen_text, tiles=tiles))
+            evidence.append(
+                Evidence(
+                    want.video,
+                    tuple(sorted(frames)),
+                    speech,
+                    screen_text,
+                    tiles=tiles,
+                    named_times=want.named_times,
+                )
+            )
     return tuple(reversed(evidence)), notices
 
 

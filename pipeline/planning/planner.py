@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 
 from pipeline.conversation import AnsweredBy, Evidence, Message, Shown, Upload
@@ -10,12 +11,12 @@ from pipeline.events import ProgressCallback, Showing, Turn
 from pipeline.evidence.catalog import EvidenceCatalog
 from pipeline.evidence.frames import LONG_SECONDS
 from pipeline.evidence.source import SourceName
-from pipeline.evidence.subtitles import pair_subtitles
+from pipeline.evidence.subtitles import pair_subtitles, unused_subtitles_notices
 from pipeline.planning import timeline
 from pipeline.planning.budget import Budget
 from pipeline.planning.prompting import as_prompted, as_reported, file_names
+from pipeline.planning.references import referenced_videos
 from pipeline.planning.retrieval import Retriever
-from pipeline.planning.times import referenced_videos
 from pipeline.strings import well_formed
 
 
@@ -31,9 +32,7 @@ class Plan:
 
     def showing(self, turn_id: int | None = None) -> Showing:
         in_context = [s.shown for s in self.sections] or [shown for m in self.messages for shown in m.media]
-        return Showing(
-            self.media, tuple(map(as_reported, in_context)), turn_id, self.evidence, self.answered_by
-        )
+        return Showing(self.media, tuple(as_reported(in_context)), turn_id, self.evidence, self.answered_by)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class Planner:
         self._media, self._notices = budget.plan(
             uploads, frames.count, lambda upload, count: frames.overview(upload, count, stop, on_progress)
         )
-        self._notices += frames.notices(self._media)
+        self._notices += [*frames.notices(self._media), *unused_subtitles_notices(self._uploads)]
 
     def message(self, question: str, evidence: tuple[Evidence, ...] = ()) -> Message:
         return Message(
@@ -87,6 +86,16 @@ class Planner:
                 track = source.track(upload, self._subtitles.get(upload.id))
                 if source.head_start_seconds and (upload.info.duration or 0) <= LONG_SECONDS:
                     track.task.wait(self._stop, self._on_progress, source.head_start_seconds)
+
+    def transcript_notices(self) -> list[str]:
+        """Say how each transcript that is new with this message was read, if there is anything to say."""
+        speech, new = self._catalog.sources[SourceName.SPEECH], self._uploads[-1]
+        return [
+            notice
+            for upload in (upload for sent in self._uploads for upload in sent if speech.covers(upload))
+            if upload in new or self._subtitles.get(upload.id) in new
+            for notice in speech.track(upload, self._subtitles.get(upload.id)).notices
+        ]
 
     def plan_checked(self, question: str, evidence: tuple[Evidence, ...], notices: Sequence[str]) -> Plan:
         """Plan a turn that Frametalk answers itself. It has no prompt."""
@@ -108,6 +117,7 @@ class Planner:
             wait_for,
             self._budget,
             messages,
+            self._uploads,
             self._subtitles,
             self._stop,
             self._on_progress,
@@ -132,14 +142,17 @@ class Planner:
             advice = f"name one, as in {timeline.COMMAND} {meant[0].name}" if meant else "attach one first"
             raise FrametalkError(f"A timeline is of one video; {advice}.")
         (video,) = meant
+        if not video.info.has_picture:
+            raise FrametalkError(f"A timeline is of a video's pictures, and {video.name} is sound alone.")
         messages, _ = self._fit(timeline.AS_QUESTION)
         shots = self._catalog.frames.shots(video, self._stop, self._on_progress)
         if shots is None:  # the user pressed Stop
             return Plan(self._media, list(map(as_prompted, messages)), self._notices)
-        overviews = [s for m in messages for s in m.media if s.upload == video and not s.indices]
-        sections = timeline.sections(
-            video, shots, overviews[0].times if overviews else (), self._budget.frame_edge
-        )
+        overviews = [s for m in messages for s in m.media if s.upload.id == video.id and not s.indices]
+        with closing(self._catalog.pictures.open(video)) as source:
+            sections = timeline.sections(
+                video, source, shots, overviews[0].times if overviews else (), self._budget.frame_edge
+            )
         evidence = Evidence(video, tuple(time for section in sections for time in section.shown.times))
         return Plan(self._media, [], self._notices, (evidence,), sections)
 
@@ -165,4 +178,4 @@ def _messages(turns: Sequence[Turn], system: str, names_files: bool) -> list[Mes
 
 
 def _visual_media(media: Sequence[Shown]) -> tuple[Shown, ...]:
-    return tuple(shown for shown in media if shown.upload.info.kind != "subtitles")
+    return tuple(shown for shown in media if shown.upload.info.has_picture)

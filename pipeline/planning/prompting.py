@@ -1,9 +1,11 @@
 """Expands a message's evidence into plain media and text, since a model family knows nothing of evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.conversation import Evidence, Excerpt, Message, Passage, Shown, Still, TextKind, Upload
+from pipeline.conversation import Evidence, Excerpt, Message, Passage, Shown, Still, Strip, TextKind, Upload
+from pipeline.media.strips import strip_boxes
+from pipeline.planning.references import with_distinct_names
 from pipeline.strings import clock
 
 TEXT_KINDS: tuple[TextKind, ...] = ("said", "written")
@@ -11,8 +13,7 @@ TEXT_KINDS: tuple[TextKind, ...] = ("said", "written")
 
 def as_prompted(message: Message) -> Message:
     """Return the message with its evidence frames added to its media, and everything else to its text."""
-    if not message.evidence and not message.preamble:
-        return message
+    media = [picture for shown in message.media for picture in as_pictures(shown)]
     frames = [shown for evidence in message.evidence for shown in evidence_frames(evidence)]
     blocks = [message.preamble] if message.preamble else []
     # Most families have no way to put a time on a frame, so the text gives it.
@@ -23,12 +24,28 @@ def as_prompted(message: Message) -> Message:
     for kind in TEXT_KINDS:
         with_text = [evidence for evidence in message.evidence if evidence.text(kind)]
         for evidence in with_text:
-            is_video = evidence.upload.info.kind == "video"
+            is_timed = evidence.upload.info.duration is not None
             name = evidence.upload.name if len(with_text) > 1 else f"the {evidence.upload.info.kind}"
-            lines = (as_line(passage) if is_video else f"{passage.text}\n" for passage in evidence.text(kind))
+            lines = (as_line(passage) if is_timed else f"{passage.text}\n" for passage in evidence.text(kind))
             blocks.append(f"What is {kind} in {name}:\n{''.join(lines)}")
     text = "\n".join([*blocks, message.text])
-    return replace(message, text=text, media=(*message.media, *frames), evidence=(), preamble="")
+    return replace(message, text=text, media=(*media, *frames), evidence=(), preamble="")
+
+
+def as_pictures(shown: Shown) -> list[Shown]:
+    """Return a long image as its strips, and anything else as it is."""
+    if shown.strips == 1:
+        return [shown]
+    info, pictures = shown.upload.info, list[Shown]()
+    for box in strip_boxes(info.width, info.height, shown.strips):
+        letter_height = info.letter_height and info.letter_height * max(info.width, info.height) / max(
+            box[2:]
+        )
+        strip_info = replace(info, width=box[2], height=box[3], letter_height=letter_height)
+        pictures.append(
+            Strip(replace(shown.upload, info=strip_info), tiles=shown.tiles, whole=shown, box=box)
+        )
+    return pictures
 
 
 def evidence_frames(evidence: Evidence) -> list[Shown]:
@@ -37,11 +54,15 @@ def evidence_frames(evidence: Evidence) -> list[Shown]:
     return [Excerpt(evidence.upload, evidence.times)] if evidence.times else []
 
 
-def as_reported(shown: Shown) -> Shown:
-    """Return a prompt's media as `Showing` reports it: as frames of the file that the user sent."""
-    if isinstance(shown, Still):
-        return Shown(shown.video, (shown.time,), shown.tiles)
-    return Shown(shown.upload, shown.times) if isinstance(shown, Excerpt) else shown
+def as_reported(media: Sequence[Shown]) -> Iterator[Shown]:
+    """Yield a prompt's media as `Showing` reports them: as frames of the files that the user sent."""
+    for shown in media:
+        if isinstance(shown, Strip):
+            yield from [shown.whole] if shown.box[:2] == (0, 0) else []
+        elif isinstance(shown, Still):
+            yield Shown(shown.video, (shown.time,), shown.tiles)
+        else:
+            yield Shown(shown.upload, shown.times) if isinstance(shown, Excerpt) else shown
 
 
 def as_line(passage: Passage) -> str:
@@ -50,6 +71,8 @@ def as_line(passage: Passage) -> str:
 
 def file_names(uploads: Sequence[Sequence[Upload]]) -> str:
     """Name a chat's files for the last of these messages, if it adds one and there are several."""
-    pictures = [[upload for upload in sent if upload.info.kind != "subtitles"] for sent in uploads]
+    pictures = [
+        [upload for upload in sent if upload.info.has_picture] for sent in with_distinct_names(uploads)
+    ]
     names = [f"{upload.name} ({upload.info.kind})" for sent in pictures for upload in sent]
     return f"The files so far are, in order: {', '.join(names)}.\n" if pictures[-1] and len(names) > 1 else ""

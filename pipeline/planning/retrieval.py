@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 
-from pipeline.conversation import Evidence, Message, Passage, Still, Upload
+from pipeline.conversation import Evidence, Message, NamedTime, Passage, Still, Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import ProgressCallback
 from pipeline.evidence import keyword_search
@@ -14,15 +14,17 @@ from pipeline.evidence.catalog import EvidenceCatalog
 from pipeline.evidence.frames import TimeRange
 from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
 from pipeline.media import text_size
-from pipeline.planning import times
 from pipeline.planning.budget import Budget
 from pipeline.planning.evidence_budget import WantedEvidence, fit_evidence
 from pipeline.planning.prompting import as_line
+from pipeline.planning.references import referenced_videos, with_distinct_names, without_file_name
+from pipeline.planning.times import named_times
 from pipeline.strings import clock
 
 MAX_MATCHED_FRAMES = 3  # over all videos
 MAX_SCORE_GAP = 3.0  # in logits: a match that is further below the best is not worth encoding a frame for
 MAX_RANGE_FRAMES = 8  # for all the times that one question names
+MAX_DOUBTFUL_FRAMES = 3
 MAX_MATCHED_PASSAGES = 4  # each comes with its neighbours
 MAX_FRAME_UNITS = 7  # for a frame that is split into tiles
 LATE_SECONDS = 0.5  # a player rounds the duration, so a typed time may lie this far past the end
@@ -38,6 +40,7 @@ class Retriever:
     wait_for: Collection[str]  # the names of the sources whose tracks must be finished first
     budget: Budget
     messages: Sequence[Message]  # already fitted to the context window; the last one is the question
+    uploads: Sequence[Sequence[Upload]]  # the files of each question, also of those that no longer fit
     subtitles: dict[str, Upload]  # by video id
     stop: threading.Event
     on_progress: ProgressCallback
@@ -45,34 +48,41 @@ class Retriever:
 
     def retrieve(self) -> tuple[Evidence, ...]:
         question = self.messages[-1].text
-        uploads = [[shown.upload for shown in message.media] for message in self.messages]
-        files = {upload.sha256: upload for message_uploads in uploads for upload in message_uploads}
-        ranges = {
-            video.sha256: self._named_ranges(video) for video in times.referenced_videos(question, uploads)
+        in_context = {shown.upload.id for message in self.messages for shown in message.media}
+        files = {
+            upload.sha256: upload
+            for sent in with_distinct_names(self.uploads)
+            for upload in sent
+            if upload.id in in_context or upload.info.kind == "audio"
         }
-        # A question that names a time or marks a region already says where to look.
-        is_located = any(ranges.values()) or any(upload.info.origin for upload in uploads[-1])
+        named = {
+            video.sha256: self._named_times(video) for video in referenced_videos(question, self.uploads)
+        }
+        # A question that surely names a time, or marks a region, already says where to look.
+        is_located = any(time.sure for times in named.values() for time in times) or any(
+            upload.info.origin for upload in self.uploads[-1]
+        )
         query = question if keyword_search.keywords(question) and not is_located else ""
 
         all_wanted, frame_matches = [], []
         for sha256, video in files.items():
-            video_ranges = ranges.get(sha256, [])
-            all_wanted.append(wanted := WantedEvidence(video))
-            for time_range in video_ranges if self._adds_frames else ():
-                wanted.times += self._frames_in(video, time_range, MAX_RANGE_FRAMES // len(video_ranges))
+            all_wanted.append(wanted := WantedEvidence(video, named_times=named.get(sha256, ())))
+            for time in wanted.named_times if self._adds_frames and video.info.has_picture else ():
+                limit = (MAX_RANGE_FRAMES if time.sure else MAX_DOUBTFUL_FRAMES) // len(wanted.named_times)
+                wanted.times += self._frames_in(video, (time.start, time.end), max(limit, 1))
             for source in (source for source in self.sources if source.is_relevant(video, question)):
                 # A track is started even when this question will not search it, for the questions to come.
                 track = source.track(video, self.subtitles.get(video.id))
                 if source.text_kind:
-                    self._add_passages(wanted, source, track, video_ranges, query)
+                    self._add_passages(wanted, source, track, query)
                 elif query:
                     _, matches = self._search(source, track, query, MAX_MATCHED_FRAMES)
                     frame_matches += [(match, wanted) for match in matches if match.is_strong]
 
         best = sorted(frame_matches, key=lambda pair: -pair[0].score)[:MAX_MATCHED_FRAMES]
-        for match, wanted in best:
+        for match, wanted in reversed(best):  # they matter more than the frames of a doubtful time
             if match.score > best[0][0].score - MAX_SCORE_GAP:
-                wanted.times.append(match.time)
+                wanted.times.insert(0, match.time)
         for wanted in all_wanted:
             self._tile_for_text(wanted)
         evidence, notices = fit_evidence(self.budget.evidence_limit(self.messages), all_wanted, self.budget)
@@ -84,12 +94,18 @@ class Retriever:
         """Whether to retrieve frames beyond the overview. A request with only text sources gets none."""
         return any(source.text_kind is None for source in self.sources)
 
-    def _named_ranges(self, video: Upload) -> list[TimeRange]:
+    def _named_times(self, video: Upload) -> tuple[NamedTime, ...]:
         duration = video.info.duration or 0
-        named = times.parse_time_ranges(self.messages[-1].text, duration)[:MAX_RANGE_FRAMES]
-        if late := [start for start, _ in named if start > duration + LATE_SECONDS]:
-            self.notices.append(f"{video.name} is {clock(duration)} long, so it has no {clock(late[0])}.")
-        return [(min(start, duration), min(end, duration)) for start, end in named if start not in late]
+        question = without_file_name(self.messages[-1].text, video, "the video")
+        named = named_times(question, duration)[:MAX_RANGE_FRAMES] if self.sources else []
+        late = [time for time in named if time.start > duration + LATE_SECONDS]
+        if missing := next((time.start for time in late if time.sure), None):
+            self.notices.append(f"{video.name} is {clock(duration)} long, so it has no {clock(missing)}.")
+        return tuple(
+            replace(time, start=min(time.start, duration), end=min(time.end, duration))
+            for time in named
+            if time not in late
+        )
 
     def _frames_in(self, video: Upload, time_range: TimeRange, limit: int) -> list[float]:
         start, end = time_range
@@ -108,6 +124,8 @@ class Retriever:
         """Return (whether the track was complete, its matches). Add a notice if any may be missing."""
         wait_for_track(source, track, self.wait_for, self.stop, self.on_progress)
         is_complete = track.task.is_complete
+        if is_complete and track.is_empty and not track.video.info.has_picture:
+            self.notices.append(f"{track.empty_reason} The model was given nothing from it.")
         if not is_complete and not track.task.error:
             self.notices.append(track.pending_notice())
         try:
@@ -123,7 +141,6 @@ class Retriever:
         wanted: WantedEvidence,
         source: EvidenceSource,
         track: Track,
-        ranges: list[TimeRange],
         query: str,
     ) -> None:
         video, kind = wanted.video, source.text_kind
@@ -137,16 +154,19 @@ class Retriever:
         matched = [match.passage for match in matches[:MAX_MATCHED_PASSAGES] if match.passage is not None]
         with_neighbours = [*matched, *(index + side for index in matched for side in (1, -1))]
         chosen = [passages[index] for index in with_neighbours if 0 <= index < len(passages)]
-        chosen += [passage for passage in passages if any(_is_near(passage, each) for each in ranges)]
+        chosen += [
+            passage for passage in passages if any(_is_near(passage, each) for each in wanted.named_times)
+        ]
 
         earlier = [
             e for message in self.messages for e in message.evidence if e.upload.sha256 == video.sha256
         ]
         already_shown = {passage for evidence in earlier for passage in evidence.text(kind)}
+        is_located = any(time.sure for time in wanted.named_times)
         if fits_whole:
             chosen += [passage for passage in passages if passage not in already_shown]
-        elif not (chosen or already_shown or ranges):  # a general question gets a sample of every part
-            chosen = [passages[index] for index in _evenly_spread(len(passages))]
+        elif not (matched or already_shown or is_located):  # a general question gets a sample of every part
+            chosen += [passages[index] for index in _evenly_spread(len(passages))]
         wanted.passages[kind] = chosen
         wanted.positions |= {passage: index for index, passage in enumerate(passages)}
 
@@ -178,13 +198,13 @@ def wait_for_track(
 ) -> None:
     """Wait as long as the caller or the source asks. Naming both speech and index means every track."""
     is_awaited = source.name in wait_for or (SourceName.SPEECH in wait_for and SourceName.INDEX in wait_for)
+    is_awaited |= not track.video.info.has_picture  # its track is all that the model gets of it
     if seconds := math.inf if is_awaited else max(source.wait_seconds, at_least):
         track.task.wait(stop, on_progress, seconds)
 
 
-def _is_near(passage: Passage, time_range: TimeRange) -> bool:
-    start, end = time_range
-    return passage.start <= end + NEARBY_SECONDS and passage.end >= start - NEARBY_SECONDS
+def _is_near(passage: Passage, time: NamedTime) -> bool:
+    return passage.start <= time.end + NEARBY_SECONDS and passage.end >= time.start - NEARBY_SECONDS
 
 
 def _evenly_spread(count: int) -> list[int]:

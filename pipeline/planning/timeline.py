@@ -5,13 +5,15 @@ import threading
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from pipeline.answerers.base import Answerer, AnswerRequest
 from pipeline.conversation import Message, Shown, Upload
 from pipeline.events import Done, Event, Progress, Text
 from pipeline.media.scan import Shots
-from pipeline.media.sections import section_starts
-from pipeline.strings import clock
+from pipeline.media.sections import printable_starts, section_starts
+from pipeline.media.source import MediaSource
+from pipeline.strings import fine_clock
 
 COMMAND = "/timeline"
 AS_QUESTION = "Describe the video section by section, with times."  # replaces the command in prompts
@@ -23,7 +25,7 @@ SECTION_TOKENS = 48
 
 @dataclass(frozen=True)
 class Section:
-    start: float
+    start: float  # as it is printed
     end: float
     shown: Shown
 
@@ -32,19 +34,22 @@ def is_command(question: str) -> bool:
     return question.split()[:1] == [COMMAND]
 
 
-def sections(video: Upload, shots: Shots, overview: Sequence[float], edge: int) -> list[Section]:
+def sections(
+    video: Upload, source: MediaSource, shots: Shots, overview: Sequence[float], edge: int
+) -> list[Section]:
     """Split a video into sections. Each uses frames of the overview if it has any, since they are cached."""
     duration = video.info.duration or 0
     first_shots = section_starts(shots, duration, min(math.ceil(math.sqrt(duration)), MAX_SECTIONS))
     starts = [0.0, *shots.starts[first_shots[1:]].tolist()]
-    result = []
+    printed = printable_starts(source, shots, starts)
+    printed_ranges, result = pairwise([*printed, max(math.floor(duration), printed[-1])]), []
     for first, start, end in zip(first_shots, starts, [*starts[1:], duration], strict=True):
         frame_times = [time for time in overview if start <= time < end]
         if not frame_times:
             frame_times = shots.times[first:][shots.times[first:] < end].tolist()
         count = min(len(frame_times), SECTION_FRAMES)
         times = tuple(frame_times[int((part + 0.5) * len(frame_times) / count)] for part in range(count))
-        result.append(Section(start, end, Shown(video, times, edge=edge)))
+        result.append(Section(*next(printed_ranges), Shown(video, times, edge=edge)))
     return result
 
 
@@ -60,7 +65,7 @@ def describe(
     for number, section in enumerate(parts, 1):
         yield Progress("Describing", number, len(parts))
         separator = "\n" if text else ""
-        label = f"{separator}{clock(section.start)}\N{EN DASH}{clock(section.end)} "
+        label = f"{separator}{fine_clock(section.start)}\N{EN DASH}{fine_clock(section.end)} "
         messages = [Message("user", SECTION_QUESTION, (section.shown,))]
         with closing(answerer.answer(replace(request, messages=messages, settings=brief), stop)) as events:
             for event in events:

@@ -83,7 +83,7 @@ def failure(error: FrametalkError) -> Result:
 
 def frames_of(media: Sequence[Shown]) -> tuple[tuple[str, float], ...]:
     """Return (file hash, time) for every frame shown. A photo counts as one frame at time 0."""
-    visual_media = (shown for shown in media if shown.upload.info.kind != "subtitles")
+    visual_media = (shown for shown in media if shown.upload.info.has_picture)
     return tuple((shown.upload.sha256, time) for shown in visual_media for time in shown.times or (0.0,))
 
 

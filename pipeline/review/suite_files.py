@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeline.errors import FrametalkError, error_summary
 from pipeline.media.source import UnreadableError
+from pipeline.strings import decode_text
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 COLUMNS = ("file", "question", "answer", "options", "tags")
@@ -38,17 +39,10 @@ def read_table(name: str, data: bytes) -> list[SuiteRow]:
         raise UnreadableError(name, f"it is over the limit of {MAX_BYTES // 10**6} MB")
     if suffix == ".xlsx":
         return _workbook(name, data)
-    text = as_text(name, data)
+    text = decode_text(data)
     if suffix == ".jsonl" and text.lstrip().startswith("["):
         raise UnreadableError(name, "it is a JSON list; write one object a line")
     return _json_lines(text) if suffix == ".jsonl" else _delimited(name, text)
-
-
-def as_text(name: str, data: bytes) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeError as error:
-        raise UnreadableError(name, "it is not in UTF-8; in Excel, save it as CSV UTF-8") from error
 
 
 def _json_lines(text: str) -> list[SuiteRow]:

@@ -15,11 +15,12 @@ from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from pipeline.errors import FrametalkError
+from pipeline.media import subtitles
 from pipeline.media.source import UnreadableError
 from pipeline.review import suite_files
 from pipeline.review.records import Case
 from pipeline.settings import MAX_TEXT_CHARACTERS
-from pipeline.strings import pluralize, well_formed
+from pipeline.strings import decode_text, pluralize, well_formed
 
 MAX_CASES = 20_000
 MAX_CASE_FILES = 32
@@ -32,8 +33,7 @@ NOT_MEDIA = {
     ".toml",
     ".yaml",
     ".yml",
-    ".srt",
-    ".vtt",
+    *subtitles.SUFFIXES,
     ".db",
     ".ini",
 }
@@ -65,7 +65,7 @@ def read_suite(path: Path, questions: Sequence[str], ignored: Path) -> tuple[lis
             return from_folder(path.name, names, questions), path
         path = path / find_questions_file(path.name, names)
         if path.name.lower() == QUESTIONS:
-            lines = suite_files.as_text(path.name, _read(path)).splitlines()
+            lines = decode_text(_read(path)).splitlines()
             return from_folder(path.parent.name, names, lines), path.parent
     elif questions:
         raise FrametalkError(f"--question is for a folder, and {path.name} is not one.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from pipeline.conversation import Shown
+from pipeline.conversation import Shown, describe_times
 from pipeline.events import Turn
 from pipeline.store.chats import ChatSummary
 from pipeline.strings import clock
@@ -24,6 +24,7 @@ def to_markdown(chat: ChatSummary, turns: Sequence[Turn]) -> str:
         blocks += ["## You", *(f"*{_describe(shown)}*" for shown in turn.media), _escape(turn.question)]
         for evidence in turn.evidence:
             blocks.append(f"*Looked up in {_describe(Shown(evidence.upload, evidence.times))}*")
+            blocks += [f"*{describe_times(evidence.named_times)}*"] if evidence.named_times else []
             blocks += [f"> {clock(passage.start)} {_escape(passage.text)}" for passage in evidence.passages]
             blocks += [
                 f"> {clock(line.start)} On screen: {_escape(line.text)}" for line in evidence.screen_text

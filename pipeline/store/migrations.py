@@ -118,4 +118,6 @@ MIGRATIONS: list[list[str]] = [
     ],
     # Version 4 adds checked answers. Evidence parts also gain fields that version 3 cannot read.
     ["ALTER TABLE turns ADD COLUMN answered_by TEXT NOT NULL DEFAULT 'model'"],
+    # No table changes, but uploads and parts of the kind "audio" appear, which version 4 cannot read.
+    [],
 ]

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from PIL import Image
 
-from pipeline.conversation import Shown, Still, Upload
+from pipeline.conversation import Shown, Still, Strip, Upload
 from pipeline.media import open_media
 from pipeline.media.by_index import decord_frames
 from pipeline.media.source import MediaSource, fitted
 from pipeline.settings import DEFAULT_FPS
 from pipeline.store.media_cache import MediaCache
 
-DECODING_VERSION = 2  # increment this whenever the same file and time would decode to different pixels
+DECODING_VERSION = 3  # increment this whenever the same file and time would decode to different pixels
 THUMBNAIL_EDGE = 320
 STILL_EDGE = 1600
 REDUCED_EDGE = 1024  # frames that will be downscaled for the model are decoded at this size
@@ -99,7 +99,15 @@ class PictureReader:
         if self._current is None or self._current[0] != upload.sha256:
             self.close()
             self._current = (upload.sha256, self._pictures.open(upload))
-        return self._current[1].read(time, REDUCED_EDGE if shown.edge else None).image
+        source = self._current[1]
+        image = source.read(time, REDUCED_EDGE if shown.edge else None).image
+        if isinstance(shown, Strip):
+            x, y, width, height = shown.box
+            return image.crop((x, y, x + width, y + height))
+        if source.info.kind == "image" and source.info.height > upload.info.height:
+            # An earlier version stored this TIFF as its first page, and its turn's tiles are for that page.
+            return image.crop((0, 0, upload.info.width, upload.info.height))
+        return image
 
     def close(self) -> None:
         if self._current:

@@ -1,14 +1,12 @@
-"""Makes browser-playable previews of stored videos. Each is made once, in the background, and cached."""
+"""Makes browser-playable previews of videos and sound. Each is made once, in the background."""
 
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError, writing
 from pipeline.events import Progress
-from pipeline.media.audio import has_audio
 from pipeline.media.preview import PreviewFormat, write_preview
-from pipeline.media.video import VideoSource
 from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import DECODING_VERSION, PictureStore
@@ -32,15 +30,8 @@ class PreviewStore:
         path = self._pictures.path(upload)
 
         def work(task: Task[Path | None]) -> None:
-            with (
-                writing(f"the preview of {upload.name}"),
-                closing(self._pictures.open(upload)) as source,
-                self._cache.creating(*entry) as target,
-            ):
-                audio_path = (
-                    path if isinstance(source, VideoSource) and has_audio(path, upload.name) else None
-                )
-                write_preview(source, audio_path, target, form, lambda share: task.advance(STAGE, share))
+            with writing(f"the preview of {upload.name}"), self._cache.creating(*entry) as target:
+                write_preview(path, upload.name, upload.info, target, form, partial(task.advance, STAGE))
             task.result = self._cache.find(*entry)
             if task.result is None:
                 raise FrametalkError("The preview does not fit in the cache; raise --media-cache-mb.")

@@ -12,16 +12,18 @@ from typing import Annotated
 import typer
 
 from pipeline import AnswerSettings, Chat, Done, FrametalkError, Progress, Settings, Showing, Text
-from pipeline.conversation import Shown
+from pipeline.conversation import Shown, describe_times
 from pipeline.evidence.catalog import EvidenceCatalog
 from pipeline.evidence.source import SourceName
+from pipeline.evidence.subtitles import name_match
 from pipeline.media import probe
 from pipeline.media.download import is_url
 from pipeline.media.region import Mark, MarkedFile
 from pipeline.services import Services
+from pipeline.strings import one_line
 from pipeline.turn import ALL_SOURCES
 from ui import wording
-from ui.cli.files import local_file, mark_of, scratch_folder
+from ui.cli.files import local_file, mark_of, scratch_folder, subtitles_beside
 from ui.cli.options import option, options_for, or_env_var, repeated_option
 from ui.cli.terminal import print_aside, print_error, printable, progress_line
 
@@ -36,7 +38,7 @@ HINT = (
 def ask(
     files: Annotated[
         list[str] | None,
-        typer.Argument(help="The videos, photos, subtitle files, folders of frames or URLs to ask about."),
+        typer.Argument(help="The videos, photos, sound, subtitles, folders of frames or URLs to ask about."),
     ] = None,
     question: Annotated[
         list[str] | None,
@@ -116,9 +118,17 @@ class TerminalChat:
     def attach(self, arguments: Sequence[str], mark: Mark | None = None) -> None:
         with progress_line() as show:
             files = [local_file(argument, self._scratch, show) for argument in arguments]
-        for path, name in files:
-            probe(path, name, self._chat.settings.fps)
-        self._files += [MarkedFile(path, mark) if mark else path for path, _ in files]
+        kinds = [probe(path, name, self._chat.settings.fps).kind for path, name in files]
+        given = [path for (path, _), kind in zip(files, kinds, strict=True) if kind == "subtitles"]
+        timed = [path for (path, _), kind in zip(files, kinds, strict=True) if kind in ("video", "audio")]
+        for path, _ in files:
+            self._files.append(MarkedFile(path, mark) if mark else path)
+            # A subtitle file that the user has named comes before one that merely lies beside the video.
+            has_own = any(len(timed) == 1 or name_match(file.name, path.name) for file in given)
+            if path in timed and not (mark or has_own or self._speech.disabled_by):
+                for file in subtitles_beside(path):
+                    print_aside(f"Found {one_line(file.name)} beside {one_line(path.name)}.")
+                    self._files.append(file)
 
     def converse(self) -> None:
         interactive = sys.stdin.isatty()
@@ -181,7 +191,10 @@ class TerminalChat:
             print(json.dumps(record), flush=True)
             return
         print(flush=True)
-        for notice in (*done.notices, *self._speech_states(showing)):
+        understood = [
+            f"{describe_times(e.named_times)} in {e.upload.name}." for e in showing.evidence if e.named_times
+        ]
+        for notice in dict.fromkeys([*understood, *done.notices, *self._speech_states(showing)]):
             print_aside(notice)
         if sys.stderr.isatty():
             print_aside(f"{wording.author(showing.answered_by)} · {wording.figures(done)}")
@@ -231,6 +244,9 @@ def _json_record(done: Done, showing: Showing) -> dict[str, object]:
         ],
         "answered_by": showing.answered_by,
         "spans": [{"file": e.upload.name, **asdict(span)} for e in showing.evidence for span in e.spans],
+        "named_times": [
+            {"file": e.upload.name, **asdict(time)} for e in showing.evidence for time in e.named_times
+        ],
         "notices": done.notices,
     }
 

@@ -9,10 +9,14 @@ from pathlib import Path
 from pipeline import FrametalkError
 from pipeline.errors import writing
 from pipeline.events import ProgressCallback
+from pipeline.evidence.subtitles import NameMatch, name_match
+from pipeline.media import probe, subtitles
 from pipeline.media.download import download, is_url
 from pipeline.media.region import Mark, read_mask
-from pipeline.planning import times
+from pipeline.media.source import UnreadableError
+from pipeline.planning import amounts
 from pipeline.strings import one_line
+from ui.cli.terminal import print_aside
 
 FOUR_NUMBERS = re.compile(r"\W*?" + r"[\s,;]+".join([r"(-?\d{1,9}(?:\.\d+)?)"] * 4) + r"\W*")
 
@@ -33,6 +37,22 @@ def local_file(argument: str, scratch: Path, on_progress: ProgressCallback) -> t
     return path, path.name
 
 
+def subtitles_beside(path: Path) -> list[Path]:
+    """Return the subtitle file in the video's folder whose name is closest to its own, if there is one."""
+    try:
+        siblings = sorted(file for file in path.parent.iterdir() if file.suffix.lower() in subtitles.SUFFIXES)
+    except OSError:
+        return []
+    siblings.sort(key=lambda file: -name_match(file.name, path.name))
+    for file in (file for file in siblings if name_match(file.name, path.name) > NameMatch.PARTIAL):
+        try:
+            if probe(file, one_line(str(file))).kind == "subtitles":
+                return [file]
+        except UnreadableError as error:
+            print_aside(f"{error} It is skipped.")
+    return []
+
+
 def mark_of(region: str | None, mask: Path | None, at: str | None) -> Mark | None:
     if region and mask:
         raise FrametalkError("Give --region or --mask, not both.")
@@ -44,10 +64,11 @@ def mark_of(region: str | None, mask: Path | None, at: str | None) -> Mark | Non
             raise FrametalkError(f"--region is in pixels, and {region} looks like shares of the picture.")
         x, y, width, height = (round(float(number)) for number in found.groups())
         box = (x, y, width, height)
-    if at is not None and not re.fullmatch(rf"{times.CLOCK}|\d+(\.\d+)?s?", at):
+    time = amounts.normalized(at or "").strip()
+    if at is not None and not re.fullmatch(rf"{amounts.TIME}|\d+(\.\d+)?", time, amounts.FLAGS):
         raise FrametalkError(f"--at is a time such as 83.5 or 1:23, not {one_line(at)}.")
     if not (box or mask or at):
         return None
     return Mark(
-        times.seconds(at) if at else None, box, read_mask(mask, one_line(str(mask))) if mask else None
+        amounts.seconds(time) if at else None, box, read_mask(mask, one_line(str(mask))) if mask else None
     )

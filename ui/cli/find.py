@@ -13,28 +13,24 @@ from pipeline import Chat, Findings, FrametalkError, Settings
 from pipeline.checks.finder import clean_phrase
 from pipeline.checks.wording import between, coverage
 from pipeline.errors import writing
-from pipeline.media import open_media, probe
-from pipeline.media.audio import has_audio
+from pipeline.media import probe
 from pipeline.media.preview import write_preview
 from pipeline.media.source import UnreadableError
-from pipeline.media.subtitles import are_subtitles
-from pipeline.media.video import VideoSource
 from pipeline.owner import LOCAL_OWNER
 from pipeline.services import Services
 from pipeline.strings import one_line
 from pipeline.turn import ALL_SOURCES
-from ui.cli.files import scratch_folder
+from ui.cli.files import scratch_folder, subtitles_beside
 from ui.cli.options import option, options_for
 from ui.cli.terminal import print_aside, printable, progress_line
 
 SETTINGS = [name for name in Settings.model_fields if name not in ("home", "model_only")]
-SUBTITLE_SUFFIXES = (".srt", ".vtt", ".ass")
 
 
 @options_for("settings", Settings, *SETTINGS)
 def find(
     phrase: Annotated[str, typer.Argument(help='What to look for, such as "a red car".')],
-    paths: Annotated[list[Path], typer.Argument(help="Videos, photos, or folders of them.")],
+    paths: Annotated[list[Path], typer.Argument(help="Videos, photos, sound files, or folders of them.")],
     as_json: Annotated[bool, option("json", "Print each span as one line of JSON.")] = False,
     clips: Annotated[
         Path | None, option("clips", "Cut each sure span out into this folder, as an MP4 file.")
@@ -53,12 +49,14 @@ def find(
         with progress_line() as show:
             chat.load(show)
         for path in files:
-            uploads = [chat.history().attach(file) for file in (path, *_subtitles_beside(path))]
+            uploads = [chat.history().attach(path)]
+            if uploads[0].info.duration:
+                uploads += map(chat.history().attach, subtitles_beside(path))
             with progress_line() as show:
                 (findings,) = chat.find(phrase, uploads, wait_for=ALL_SOURCES, on_progress=show)
             _print(path, findings, as_json)
             has_sure_span |= any(span.sure for span in findings.spans)
-            if clips and findings.upload.info.kind == "video":
+            if clips and findings.upload.info.duration:
                 _cut_clips(path, findings, clips)
             # A folder may be larger than the temporary disk.
             services.uploads.discard(LOCAL_OWNER, uploads, keep_cache=True)
@@ -89,14 +87,8 @@ def _files(paths: Sequence[Path], clips: Path | None, fps: float) -> list[Path]:
             except UnreadableError as error:
                 print_aside(f"{error} It is skipped.")
     if not files:
-        raise FrametalkError(f"There is no video or photo in {one_line(', '.join(map(str, paths)))}.")
+        raise FrametalkError(f"There is no video, photo or sound in {one_line(', '.join(map(str, paths)))}.")
     return list(dict.fromkeys(files))
-
-
-def _subtitles_beside(path: Path) -> list[Path]:
-    siblings = (path.with_suffix(suffix) for suffix in SUBTITLE_SUFFIXES)
-    is_video = probe(path, path.name).kind == "video"
-    return [sibling for sibling in siblings if is_video and are_subtitles(sibling, sibling.name)][:1]
 
 
 def _print(path: Path, findings: Findings, as_json: bool) -> None:
@@ -117,7 +109,8 @@ def _cut_clips(path: Path, findings: Findings, folder: Path) -> None:
     for start, end in dict.fromkeys((span.start, span.end) for span in findings.spans if span.sure):
         # The hash keeps apart files that have the same name in different folders.
         target = folder / f"{one_line(path.stem)[:48]}-{findings.upload.sha256[:6]}-{start:.1f}-{end:.1f}.mp4"
-        with writing(f"the clips in {folder}"), closing(open_media(path, name)) as source:
+        with writing(f"the clips in {folder}"):
             folder.mkdir(parents=True, exist_ok=True)
-            audio = path if isinstance(source, VideoSource) and has_audio(path, name) else None
-            write_preview(source, audio, target, "mp4", lambda share: None, (start, end), edge=None)
+            write_preview(
+                path, name, findings.upload.info, target, "mp4", lambda share: None, (start, end), None
+            )

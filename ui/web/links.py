@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeline.conversation import Evidence, Upload
-from pipeline.planning.times import referenced_videos, video_named
+from pipeline.planning.references import referenced_videos, video_named, with_distinct_names
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,20 @@ class Linker:
     uploads: Sequence[Sequence[Upload]]  # one list per message, up to and including this turn's
     evidence: Sequence[Evidence]
 
-    def __call__(self, answer_so_far: str, time: float) -> Upload | None:
-        """Return the video that `time` refers to, or None if the video is too short or is ambiguous."""
+    def name(self, upload: Upload) -> str:
+        """Return the name that tells this file from any other of the same name in the chat."""
+        names = {each.sha256: each.name for sent in with_distinct_names(self.uploads) for each in sent}
+        return names.get(upload.sha256, upload.name)
+
+    def __call__(self, answer_so_far: str, time: float) -> tuple[Upload, float] | None:
+        """Return (the video that `time` refers to, where to seek), or None if no one video fits."""
         named = video_named(f"{self.question}\n{answer_so_far}", self.uploads)
         looked_up = [evidence.upload for evidence in self.evidence if evidence.times]
         videos = [named] if named else looked_up or referenced_videos("", self.uploads)
         long_enough = [video for video in videos if time <= (video.info.duration or 0) + 0.5]
-        return long_enough[0] if len(long_enough) == 1 else None
+        if len(long_enough) != 1:
+            return None
+        (video,) = long_enough
+        # A span's start is printed to the nearest second, at which the thing may not have appeared yet.
+        spans = [span for each in self.evidence if each.upload.sha256 == video.sha256 for span in each.spans]
+        return video, next((span.start for span in spans if round(span.start) == time), time)

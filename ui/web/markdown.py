@@ -10,7 +10,8 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from pipeline.conversation import Upload
-from pipeline.planning import times
+from pipeline.planning.amounts import CLOCK
+from pipeline.strings import clock_seconds
 
 TIME_LINK = Markup(
     '<a href="#t={time}" title="{name}" data-action="jump" data-target="{id}" data-time="{time}">{text}</a>'
@@ -38,8 +39,9 @@ _MARKDOWN.inline.ruler.before("emphasis", "literal", _literal)
 def _text_with_links(renderer: object, tokens: Sequence[Token], index: int, options: object, env: Any) -> str:
     """Render text with each timestamp as a link to that time in a video. Answers have no other links."""
     html = Markup()
-    for number, piece in enumerate(re.split(f"({times.CLOCK})", tokens[index].content)):
-        if number % 2 and (video := env["link"](env["so far"], time := times.seconds(piece))):
+    for number, piece in enumerate(re.split(f"({CLOCK})", tokens[index].content)):
+        if number % 2 and (target := env["link"](env["so far"], clock_seconds(piece))):
+            video, time = target
             html += TIME_LINK.format(id=video.id, name=video.name, time=time, text=piece)
         else:
             html += piece
@@ -52,6 +54,6 @@ _MARKDOWN.add_render_rule("text", _text_with_links)
 
 
 def render_answer(
-    text: str, link: Callable[[str, float], Upload | None] = lambda before, time: None
+    text: str, link: Callable[[str, float], tuple[Upload, float] | None] = lambda before, time: None
 ) -> Markup:
     return Markup(_MARKDOWN.render(text, {"link": link, "so far": ""}))

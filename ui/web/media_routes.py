@@ -10,12 +10,14 @@ from pipeline.conversation import Kind, Upload
 from pipeline.errors import NotFoundError
 from pipeline.history import History
 from pipeline.media.preview import PreviewFormat
+from pipeline.media.strips import legible_edge
 from pipeline.owner import Owner
 from pipeline.runtime.tasks import Task
 from pipeline.services import Services
 from pipeline.store.pictures import STILL_EDGE, THUMBNAIL_EDGE
 
 PRIVATE = {"Cache-Control": "private, max-age=3600", "Vary": "Cookie"}
+PLAYABLE: tuple[Kind, ...] = ("video", "audio")
 
 
 def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> APIRouter:
@@ -31,11 +33,11 @@ def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> AP
 
     @router.get("/preview")
     def preview_state(request: Request, upload_id: str, form: PreviewFormat) -> dict[str, object]:
-        return task_state(services.previews.get(upload_of_kind(history(request), upload_id), form))
+        return task_state(services.previews.get(upload_of_kind(history(request), upload_id, *PLAYABLE), form))
 
     @router.get("/preview.{form}")
     def preview(request: Request, upload_id: str, form: PreviewFormat) -> Response:
-        path = services.previews.get(upload_of_kind(history(request), upload_id), form).result
+        path = services.previews.get(upload_of_kind(history(request), upload_id, *PLAYABLE), form).result
         if path is None:
             raise NotFoundError("The preview is not ready.")
         return FileResponse(path, media_type=f"video/{form}", headers=PRIVATE)
@@ -47,7 +49,8 @@ def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> AP
         size: Literal["thumbnail", "still"],
         time: Annotated[float, Query(ge=0, le=10**7)] = 0.0,
     ) -> Response:
-        edge = THUMBNAIL_EDGE if size == "thumbnail" else STILL_EDGE
+        info = history(request).upload(upload_id).info
+        edge = THUMBNAIL_EDGE if size == "thumbnail" else legible_edge(info.width, info.height, STILL_EDGE)
         return Response(
             history(request).picture(upload_id, time, edge), media_type="image/jpeg", headers=PRIVATE
         )
@@ -55,10 +58,10 @@ def media_routes(services: Services, owner_of: Callable[[Request], Owner]) -> AP
     return router
 
 
-def upload_of_kind(history: History, upload_id: str, kind: Kind = "video") -> Upload:
+def upload_of_kind(history: History, upload_id: str, *kinds: Kind) -> Upload:
     upload = history.upload(upload_id)
-    if upload.info.kind != kind:
-        raise NotFoundError(f"{upload.name} is not of the kind {kind}.")
+    if upload.info.kind not in kinds:
+        raise NotFoundError(f"{upload.name} is not of the kind {' or '.join(kinds)}.")
     return upload
 
 

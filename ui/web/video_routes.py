@@ -13,7 +13,7 @@ from pipeline.services import Services
 from pipeline.strings import clock
 from ui.server.auth import owner_of
 from ui.server.bodies import bounded_body
-from ui.web.media_routes import task_state, upload_of_kind
+from ui.web.media_routes import PLAYABLE, task_state, upload_of_kind
 from ui.web.view import file_state
 
 MAX_MASK_MB = 4
@@ -26,16 +26,15 @@ def video_routes(services: Services) -> APIRouter:
 
     def video_and_subtitles(request: Request, upload_id: str, subtitles: str) -> tuple[Upload, Upload | None]:
         history = History(services, owner_of(request))
-        return upload_of_kind(history, upload_id), upload_of_kind(
-            history, subtitles, "subtitles"
-        ) if subtitles else None
+        captions = upload_of_kind(history, subtitles, "subtitles") if subtitles else None
+        return upload_of_kind(history, upload_id, *PLAYABLE), captions
 
     @router.get("/transcript")
     def transcript(request: Request, upload_id: str, subtitles: str = "") -> dict[str, object]:
         track = catalog.sources[SourceName.SPEECH].track(*video_and_subtitles(request, upload_id, subtitles))
         state = task_state(track.task)  # Read the state first, so that a final reply has every line.
         if not state["pending"] and not state["failed"]:
-            state["status"] = track.empty_reason
+            state["status"] = " ".join([track.empty_reason or track.origin, *track.notices])
         return {**state, "lines": [_line(passage.start, passage.text) for passage in track.passages]}
 
     @router.get("/search")
@@ -44,7 +43,8 @@ def video_routes(services: Services) -> APIRouter:
     ) -> dict[str, object]:
         """Search the speech and the on-screen text. Searching frames takes the model, so /find does it."""
         video, captions = video_and_subtitles(request, upload_id, subtitles)
-        tracks = {s.text_kind: s.track(video, captions) for s in catalog.sources.values() if s.text_kind}
+        sources = [source for source in catalog.sources.values() if source.text_kind and source.covers(video)]
+        tracks = {source.text_kind: source.track(video, captions) for source in sources}
         state, hits = task_state(*(track.task for track in tracks.values())), []
         for kind, track in tracks.items():
             matches, notice = catalog.search_text(track, q[:500])

@@ -4,13 +4,16 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from pipeline import FrametalkError, Progress, Span
 from pipeline.checks.wording import between
-from pipeline.conversation import Evidence, Shown, Upload
+from pipeline.conversation import Evidence, Shown, Upload, describe_times
 from pipeline.events import Turn
 from pipeline.evidence.subtitles import pair_subtitles
+from pipeline.media.strips import strip_count
 from pipeline.owner import LOCAL_OWNER
+from pipeline.planning.references import with_distinct_names
 from pipeline.strings import clock, pluralize
 from pipeline.turn import PREPARING_CHECKS
 from ui import wording
@@ -28,6 +31,7 @@ TEMPLATES.filters.update(
     media=wording.describe_media,
     model=wording.describe_model,
     clock=clock,
+    understood=describe_times,
     hours=wording.hours,
 )
 
@@ -39,6 +43,10 @@ def file_state(upload: Upload) -> dict[str, object]:
         "kind": upload.info.kind,
         "details": wording.describe_media(upload.info),
         "duration": upload.info.duration,
+        "start": upload.info.start,
+        "has_picture": upload.info.has_picture,
+        "is_tall": upload.info.height > upload.info.width
+        and strip_count(upload.info.width, upload.info.height) > 1,
         "is_cut": upload.info.origin is not None,
     }
 
@@ -132,13 +140,17 @@ class View:
                 files[upload.id] |= _status(work, upload)
         all_evidence = [*(turn.evidence for turn in self._turns), *(work.evidence for work in works)]
         for evidence in (evidence for of_turn in all_evidence for evidence in of_turn):
-            if evidence.spans or not (evidence.times or evidence.passages or evidence.screen_text):
+            if evidence.spans or not (
+                evidence.times or evidence.passages or evidence.screen_text or evidence.named_times
+            ):
                 files[evidence.upload.id]["marks"] = list(
                     map(_mark, evidence.spans)
                 )  # the latest search wins
+        sent = [*(turn.uploads for turn in self._turns), *(work.uploads for work in works)]
+        for upload in chain(*with_distinct_names(sent)):
+            files[upload.id]["name"] = upload.name
         # A pairing error is reported on the message that has the subtitle file.
         with suppress(FrametalkError):
-            sent = [*(turn.uploads for turn in self._turns), *(work.uploads for work in works)]
             for video_id, subtitles in pair_subtitles(sent).items():
                 files[video_id]["subtitles"] = subtitles.id
         return files
@@ -147,6 +159,10 @@ class View:
 def _shown_state(shown: Shown) -> dict[str, object]:
     if shown.times:
         summary = pluralize(len(shown.times), "frame")
+    elif not shown.upload.info.has_picture:
+        summary = "the model gets its transcript"
+    elif shown.strips > 1:
+        summary = pluralize(shown.strips, "strip")
     else:
         rows, columns = shown.tiles
         summary = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"

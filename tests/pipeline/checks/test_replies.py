@@ -1,6 +1,7 @@
 """Checked answers from end to end, on a scripted model that tells colours apart."""
 
 import json
+import re
 import threading
 from contextlib import closing
 
@@ -13,6 +14,7 @@ from pipeline import Chat, FrametalkError, Settings, Text
 from pipeline.checks import scenes, seen
 from tests.support.colours import COLOURS, coloured_video
 from tests.support.events import answer
+from tests.support.files import tone, write_srt, write_tracks
 from tests.support.reviews import candidate, run
 
 SCENES = [("wall", 3), ("tomato", 4), ("lime", 3), ("tomato", 2), ("ocean", 4)]
@@ -243,3 +245,39 @@ def test_a_colour_counts_only_if_the_model_names_it_too(chat, clip, colours, nam
 def test_a_caption_passes_by_its_full_subject_if_its_plain_one_is_misread():
     assert scenes._subjects("A black and white photograph shows a collection of coins") == ["coins"]
     assert "a dog rides a skateboard" in scenes._subjects("A dog rides a skateboard with red wheels")
+
+
+@pytest.mark.parametrize("question", ["/timeline", "Summarize the video"])
+def test_a_printed_start_lies_in_its_own_section(chat, tmp_path, question):
+    parts = [("wall", 2.5), ("tomato", 3.5), ("lime", 3.25), ("ocean", 3.5)]
+    done = answer(chat, question, [coloured_video(tmp_path / "clip.mp4", *parts)])
+    assert re.findall(r"(\S+)-\d", plain(done)) == ["0:00", "0:03", "0:06", "0:10"]
+
+
+def test_videos_with_one_name_are_told_apart(chat, tmp_path):
+    (tmp_path / "other").mkdir()
+    first = coloured_video(tmp_path / "clip.mp4", ("lime", 2))
+    second = coloured_video(tmp_path / "other" / "clip.mp4", ("wall", 2))
+    text = plain(answer(chat, "When is there a lime?", [first, second]))
+    assert "clip.mp4 (1): 'a lime' is seen" in text and "clip.mp4 (2): 'a lime' is not seen" in text
+    assert plain(answer(chat, "Is there a lime in clip.mp4 (1)?")).startswith("Yes.")
+
+
+def test_sound_alone_is_quoted_and_searched(chat, colours, tmp_path):
+    memo = write_tracks(tmp_path / "memo.m4a", 3, [tone(3)], has_picture=False)
+    subtitles = write_srt(tmp_path / "memo.srt", "Buy a lime.", "Call Ana.")
+    assert "- 0:01 'Call Ana.'" in plain(answer(chat, "Describe this", [memo, subtitles]))
+    assert plain(answer(chat, "/find lime")) == "- 0:00 said: 'Buy a lime.'"
+    assert plain(answer(chat, "When does the lime appear?")) == "- 0:00 said: 'Buy a lime.'"
+    assert answer(chat, "Who must be called?").answer == colours.reply
+    assert (colours.checks, [message.media for message in colours.prompts[0] if message.media]) == ([], [])
+    assert "What is said in the audio:\n[0:00] Buy a lime." in colours.prompts[0][-1].text
+    with pytest.raises(FrametalkError, match=r"memo\.m4a is sound alone"):
+        answer(chat, "/timeline")
+
+
+def test_the_model_is_not_asked_about_sound_without_speech(chat, colours, tmp_path):
+    done = answer(
+        chat, "What instrument is this?", [write_tracks(tmp_path / "a.m4a", 2, [tone(2)], (), False)]
+    )
+    assert (done.answer.partition(" There")[0], colours.prompts) == ("No speech was heard in a.m4a.", [])

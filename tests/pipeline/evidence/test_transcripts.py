@@ -10,7 +10,8 @@ import torch
 
 from benchmarks.generated import RATE, speak, write
 from pipeline import Chat, Settings
-from pipeline.evidence import whisper
+from pipeline.evidence import voice, whisper
+from tests.support.files import write_tracks
 from tests.support.internals import track_of
 
 FIRST, SECOND = "The password for the safe is purple elephant.", "The meeting starts on Tuesday morning."
@@ -22,11 +23,15 @@ def needs_a_voice():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("needs espeak-ng on the PATH")
 
 
-def video(path, seconds, *parts):
+def channel(seconds, *parts):
     sound = np.zeros(seconds * RATE, np.float32)
     for start, samples in parts:
         sound[int(start * RATE) :][: len(samples)] += samples
-    return write(path, [np.zeros((48, 64, 3), np.uint8)] * seconds, 1, sound)
+    return sound
+
+
+def video(path, seconds, *parts):
+    return write(path, [np.zeros((48, 64, 3), np.uint8)] * seconds, 1, channel(seconds, *parts))
 
 
 def transcribed(path, **settings):
@@ -45,8 +50,47 @@ def test_speech_is_timed_across_a_window_boundary_and_is_transcribed_once(tmp_pa
     assert [passage.start for passage in passages] == pytest.approx([2, 28.8], abs=0.5)
     assert torch.get_num_threads() == threads
 
-    monkeypatch.setattr(whisper, "speech_windows", None)
+    monkeypatch.setattr(voice, "speech_windows", None)
     assert transcribed(path).result.passages == passages
+
+
+@pytest.mark.parametrize(
+    "layout", ["second track", "opposite polarity", "beside noise", "taking turns", "alone"]
+)
+def test_speech_is_heard_on_whichever_track_and_channel_has_it(tmp_path, layout):
+    speech, other = channel(9, (5, speak(SECOND))), channel(9, (0.5, speak(FIRST)))
+    noise = np.random.default_rng(0).normal(0, 0.3, len(speech))
+    sounds = {
+        "second track": [[noise / 10], [speech]],
+        "opposite polarity": [[speech, -speech]],
+        "beside noise": [[noise, speech / 10]],
+        "taking turns": [[other], [speech]],
+        "alone": [[speech]],
+    }[layout]
+    path = write_tracks(tmp_path / "a.mkv", 9, sounds, has_picture=layout != "alone")
+    *before, last = transcribed(path).result.passages
+    assert "Tuesday morning" in last.text and last.start == pytest.approx(5, abs=0.6)
+    assert ["purple elephant" in passage.text for passage in before] == [True] * (layout == "taking turns")
+
+
+@pytest.mark.parametrize("time", [22, 40])
+def test_a_short_word_at_the_end_is_heard_in_the_talks_language(tmp_path, time):
+    path = video(tmp_path / "talk.mp4", time + 2, (1, speak(f"{FIRST} {SECOND}")), (time, speak("Tomorrow.")))
+    last = transcribed(path).result.passages[-1]
+    assert (last.text.strip(".!").lower(), last.start) == ("tomorrow", pytest.approx(time, abs=0.5))
+
+
+def test_noise_after_a_talk_is_reported_and_does_not_echo_it(tmp_path, monkeypatch):
+    noise = np.random.default_rng(0).normal(0, 0.1, RATE // 2)
+    path = video(tmp_path / "talk.mp4", 42, (1, speak(FIRST)), (40, noise))
+
+    def detect(samples):  # a VAD that takes any sound for speech
+        loud = np.flatnonzero(np.abs(samples) > 0.05)
+        return [(int(loud[0]), int(loud[-1]))]
+
+    monkeypatch.setattr(voice, "_load_vad", lambda: detect)
+    speech = transcribed(path).result
+    assert (len(speech.passages), speech.unclear) == (1, [pytest.approx(40, abs=0.2)])
 
 
 def test_another_language_is_not_translated(tmp_path):
@@ -69,9 +113,9 @@ def test_an_interrupted_transcript_resumes_where_it_was(tmp_path, monkeypatch):
     path = video(tmp_path / "talk.mp4", 70, (2, speak("One moment please.")), (50, speak(SECOND)))
     heard = []
 
-    def transcribe(processor, model, time, samples, spans):
-        heard.append(round(time + spans[0][0] / RATE))
-        return [1 / 0] if len(heard) == 2 else []
+    def transcribe(processor, model, window, before):
+        heard.append(round(window.time + window.spans[0][0] / RATE))
+        return 1 / 0 if len(heard) == 2 else before
 
     monkeypatch.setattr(whisper, "transcribe", transcribe)
     assert [transcribed(path).error for _ in range(2)] == ["division by zero.", ""]
@@ -96,6 +140,7 @@ def test_repetition_loops_are_recognised(text, expected):
     ("file", "expected"),
     [
         ("webcam_drawing", "drawing of the car"),
+        ("auto_editor_talk", "say banana. Banana"),
         ("car-detection", ""),
         ("friday_dialogue", ""),
         ("sample_demo_1", ""),

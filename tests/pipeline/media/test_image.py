@@ -1,8 +1,9 @@
 from contextlib import closing
+from itertools import groupby
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageDraw
 
 from pipeline import FrametalkError
 from pipeline.media import open_media, probe
@@ -26,9 +27,44 @@ def test_a_photo_taken_sideways_is_upright(tmp_path, suffix):
     assert np.abs(np.asarray(image, int) - stored.rotate(-90, expand=True)).mean() < 4
 
 
-def test_transparency_is_composited_on_white(tmp_path):
-    Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save(path := tmp_path / "clear.png")
-    assert read(path)[1].getpixel((0, 0)) == (255, 255, 255)
+@pytest.mark.parametrize("suffix", ["png", "webp", "gif", "tif"])
+@pytest.mark.parametrize(
+    ("colours", "background"),
+    [
+        ([], 255),
+        (["black"], 255),
+        (["red"], 255),
+        (["white"], 0),
+        (["red", "#eee"], 0),
+        (["white", "black"], 128),
+    ],
+)
+def test_content_on_transparency_stays_visible(tmp_path, suffix, colours, background):
+    draw = ImageDraw.Draw(image := Image.new("RGBA", (200, 100), (255, 255, 255, 0)))
+    for index, colour in enumerate(colours):
+        draw.text((20, 10 + 40 * index), "HARBOUR", colour, font_size=30)
+    image.save(path := tmp_path / f"clear.{suffix}", lossless=True)
+    assert read(path)[1].getpixel((0, 0)) == (background,) * 3
+
+
+def write_pages(path, count):
+    first, *rest = (Image.new("L", (60, 40 + number), 10 * number) for number in range(count))
+    first.save(path, save_all=True, append_images=rest)
+    return path
+
+
+def test_every_page_of_a_tiff_is_used(tmp_path):
+    info, image = read(write_pages(tmp_path / "scan.tif", 3))
+    assert (info.kind, (info.width, info.height)) == ("image", image.size)
+    assert [level for level, _ in groupby(np.asarray(image)[:, 0, 0])] == [0, 128, 10, 128, 20]
+    assert info.notices == ("The 3 pages of scan.tif are shown as one tall picture.",)
+
+
+def test_pages_that_are_left_out_are_named(tmp_path):
+    path = write_pages(tmp_path / "scan.tif", 20)
+    assert "the pages from 17 on, which do not fit" in read(path)[0].notices[1]
+    path.write_bytes(write_pages(path, 3).read_bytes()[:-1000])
+    assert "the pages from 3 on, which are damaged" in read(path)[0].notices[1]
 
 
 def test_16_bit_greys_are_stretched_not_clipped(tmp_path):
@@ -84,5 +120,5 @@ def test_a_colour_profile_is_applied(tmp_path):
 
 def test_too_many_pixels_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.media.source.MAX_PIXELS", 1000)
-    with pytest.raises(FrametalkError, match="64x48 is over the limit"):
+    with pytest.raises(FrametalkError, match="a PNG image of 64x48, which is over the limit"):
         probe(write_image(tmp_path / "large.png"), "large.png")

@@ -8,8 +8,7 @@ from PIL import Image
 from benchmarks.generated import RATE, write
 from pipeline import Chat, Settings
 from pipeline.media import open_media
-from pipeline.media.audio import read_audio
-from tests.support.files import counting_video, frame_number, write_video
+from tests.support.files import counting_video, frame_number, read_sound, tone, write_tracks, write_video
 from tests.support.internals import services_of
 
 
@@ -44,8 +43,15 @@ def test_the_audio_stays_in_sync(tmp_path, form):
     time = np.arange(4 * RATE) / RATE
     beep = np.sin(2 * np.pi * 440 * time) * (time > 2) / 2
     path = write(tmp_path / "beep.mkv", [np.zeros((48, 64, 3), np.uint8)] * 20, 5, beep)
-    sound = np.concatenate(list(read_audio(preview(path, form).result, "preview", RATE)))
+    sound = read_sound(preview(path, form).result)
     assert np.argmax(np.abs(sound) > 0.2) / RATE == pytest.approx(2, abs=0.15)
+
+
+@pytest.mark.parametrize("form", ["mp4", "webm"])
+def test_sound_alone_gets_a_preview(tmp_path, form):
+    path = write_tracks(tmp_path / "memo.aiff", 3, [tone(3, start=1)], has_picture=False, codec="pcm_s16be")
+    sound = read_sound(preview(path, form).result)
+    assert (np.argmax(np.abs(sound) > 0.2) / RATE, len(sound) / RATE) == pytest.approx((1, 3), abs=0.1)
 
 
 def test_an_animation_gets_a_preview(tmp_path):

@@ -7,10 +7,19 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.generated import RATE
 from pipeline import FrametalkError
 from pipeline.media import open_media, probe
 from pipeline.media.sampling import choose_times, default_frame_cap, frame_count
-from tests.support.files import counting_video, frame_number, write_video
+from tests.support.files import (
+    counting_video,
+    frame_number,
+    read_sound,
+    tone,
+    write_image,
+    write_tracks,
+    write_video,
+)
 
 
 def sampled(path, count):
@@ -168,35 +177,75 @@ def test_a_video_past_the_limit_on_length_is_refused(tmp_path):
         probe(path, path.name)
 
 
-def sound_only(path):
-    with av.open(path, "w") as container:
-        stream = container.add_stream("aac", 8000, layout="mono")
-        frame = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.float32), "fltp", "mono")
-        frame.sample_rate = 8000
-        container.mux([*stream.encode(frame), *stream.encode()])
-
-
-def playlist(path):
-    counting_video(path.with_name("private.mp4"))
-    path.write_text("ffconcat version 1.0\nfile private.mp4\n")
+def test_the_frame_at_a_time_is_the_one_on_screen(tmp_path):
+    images = [Image.new("RGB", (64, 48), (level,) * 3) for level in (0, 100, 200)]
+    images[0].save(gif := tmp_path / "a.gif", save_all=True, append_images=images[1:], duration=1000)
+    for number, image in enumerate(images):
+        image.save(write_image(tmp_path / "frames" / f"{number}.png"))
+    for path in (write_video(tmp_path / "a.mp4", images, fps=1), gif, tmp_path / "frames"):
+        with closing(open_media(path, path.name, fps=1)) as source:
+            frames = [source.read(time) for time in (0.99, 1, 1.5, 0.01, 2.9)]
+        assert [frame.time for frame in frames] == [0, 1, 1, 0, 2]
+        assert [round(frame.image.getpixel((9, 9))[0], -2) for frame in frames] == [0, 100, 100, 0, 200]
 
 
 @pytest.mark.parametrize(
-    ("make", "cause"),
+    ("suffix", "codec", "starts"),
     [
-        (lambda path: None, "no such file"),
-        (lambda path: path.mkdir(), "a folder with no numbered pictures"),
-        (lambda path: path.touch(), "the file is empty"),
-        (lambda path: path.write_text("hello"), "not a video or an image"),
-        (lambda path: path.write_bytes(counting_video(path).read_bytes()[:900]), "incomplete"),
-        (sound_only, "it has no picture"),
-        (playlist, "not a video or an image"),
+        ("ts", "libx264", (0, 0, 0)),
+        ("ts", "libx264", (500, 9000, 100)),
+        ("vob", "mpeg2video", (0, 0, 0)),
+        ("vob", "mpeg2video", (0, 3000, 30)),
     ],
 )
-def test_a_refusal_names_the_file_and_the_cause(tmp_path, make, cause):
-    make(path := tmp_path / "clip.mp4")
-    with pytest.raises(FrametalkError, match=rf"^Cannot read clip\.mp4: .*{cause}"):
-        probe(path, path.name)
+def test_joined_recordings_are_read_whole(tmp_path, suffix, codec, starts):
+    bits = np.unpackbits(np.arange(150, dtype=np.uint8)[:, None], axis=1)
+    images = [Image.fromarray(row[None] * 255).resize((64, 48), Image.Resampling.NEAREST) for row in bits]
+    data = b""
+    for number, start in enumerate(starts):
+        part = images[50 * number :][:50]
+        data += write_video(tmp_path / f"part.{suffix}", part, 25, codec, 25 * start).read_bytes()
+    (path := tmp_path / "joined").write_bytes(data)
+    with closing(open_media(path, "joined")) as source:
+        assert (source.info.duration, source.info.notices) == (6, ())
+        numbers = [140, 3, 75, 49, 50, 100, 99, 149, 0]
+        assert [frame_number(source.read(number / 25).image) for number in numbers] == numbers
+
+
+def test_joined_recordings_may_number_their_streams_differently(tmp_path):
+    parts = [counting_video(tmp_path / f"{pid}.ts", mpegts_start_pid=pid) for pid in ("256", "512")]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    info, frames = sampled(path, 2)
+    assert [info.duration / 8, *(frame_number(frame.image) / 20 for frame in frames)] == pytest.approx(
+        [1] * 3, 0.06
+    )
+
+
+def test_the_sound_of_joined_recordings_stays_with_their_frames(tmp_path):
+    parts = [(tone(2, start=2), 0), (tone(2, start=1), 700), (tone(2, start=1.5), 0)]
+    files = [
+        write_tracks(tmp_path / f"{n}.ts", 2, [sound], codec="mp2", first_second=start)
+        for n, (sound, start) in enumerate(parts)
+    ]
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(file.read_bytes() for file in files))
+    sound = read_sound(path)
+    is_loud = [np.abs(sound[int(time * RATE) :][:800]).max() > 0.2 for time in (1, 2.7, 3.3, 3.7, 5.2, 5.8)]
+    assert is_loud == [False, False, True, True, False, True]
+
+
+def test_sound_that_outlasts_the_frames_is_part_of_the_video(tmp_path):
+    path = write_tracks(tmp_path / "podcast.mp4", 1, [tone(5)])
+    assert (probe(path, "a").duration, len(read_sound(path)) / RATE) == pytest.approx((5, 5), abs=0.15)
+
+
+def test_light_content_in_a_transparent_video_stays_visible(tmp_path):
+    pixels = np.full((48, 64, 4), 255, np.uint8)
+    pixels[:, 32:, 3] = 0
+    with av.open(path := tmp_path / "title.mov", "w") as container:
+        stream = container.add_stream("qtrle", 10, width=64, height=48, pix_fmt="argb")
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, "rgba")), *stream.encode()])
+    image = sampled(path, 1)[1][0].image
+    assert (image.getpixel((9, 9)), image.getpixel((50, 9))) == ((255, 255, 255), (0, 0, 0))
 
 
 def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
@@ -211,7 +260,7 @@ def test_real_files_give_their_kind_size_and_duration(shared_media):
         path = shared_media / expected["file"]
         if expected["kind"] == "refuse":
             with pytest.raises(FrametalkError):
-                probe(path, path.name)
+                open_media(path, path.name)
             continue
         info = probe(path, path.name)
         assert (info.kind, info.width, info.height) == tuple(

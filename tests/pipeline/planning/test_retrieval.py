@@ -1,6 +1,7 @@
 """Tests end to end, on a scripted model, which evidence is retrieved for a question."""
 
 import threading
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -8,13 +9,23 @@ import pytest
 from PIL import Image
 
 from benchmarks.generated import RATE, backdrop, write
-from pipeline import Chat, FrametalkError, Notice, Progress
-from pipeline.conversation import Passage
+from pipeline import Chat, FrametalkError, Notice, Progress, Shown
+from pipeline.conversation import NamedTime, Passage
 from pipeline.evidence.source import EvidenceSource, Match, SourceName, Track
 from pipeline.evidence.transcripts import Speech, SpeechSource
 from pipeline.runtime.tasks import Task
+from pipeline.store.pictures import PictureReader
 from tests.support.events import answer
-from tests.support.files import CAT, COFFEE, SCENES, counting_video
+from tests.support.files import (
+    CAT,
+    COFFEE,
+    SCENES,
+    counting_video,
+    tone,
+    write_screenshot,
+    write_srt,
+    write_tracks,
+)
 from tests.support.internals import catalog_of, track_of
 
 BLANK = np.zeros((48, 64, 3), np.uint8)
@@ -60,6 +71,55 @@ def test_a_time_is_in_the_video_that_is_named_or_else_in_the_latest(chat, tmp_pa
     for question, name in [("At 0:02?", "clip.mp4"), ("In three-scenes, at 0:02?", "three-scenes.mp4")]:
         answer(chat, question)
         assert [found.upload.name for found in evidence(chat)] == [name]
+
+
+def test_a_doubtful_time_adds_frames_and_keeps_the_search(chat, tmp_path):
+    lines = [(time, f"Some ordinary words, number {time}, fill this line.") for time in range(0, 290, 2)]
+    subtitles = srt(tmp_path / "a.srt", [*lines, (295, "The meeting is in the annex.")])
+    answer(chat, "Is the meeting at 1:30?", [write(tmp_path / "a.mp4", [BLANK] * 300, 1), subtitles])
+    (found,) = evidence(chat)
+    assert found.named_times == (NamedTime(90, 90, sure=False),)
+    assert 90 in found.times and {90, 295} <= {passage.start for passage in found.passages}
+    assert answer(chat, "What does 9:15 mean?").notices == ()
+
+
+def test_a_time_in_a_files_name_is_no_time(chat, tmp_path):
+    answer(chat, "What is in take at 2s.mp4?", [counting_video(tmp_path / "take at 2s.mp4")])
+    assert evidence(chat) == ()
+
+
+def test_a_shifted_clock_is_reported_once(chat, tmp_path):
+    done = answer(chat, "Well?", [SCENES, write_srt(tmp_path / "a.srt", "Hello.", start=3600.5)])
+    assert evidence(chat)[0].passages == (Passage(0.5, 1.5, "Hello."),)
+    assert (["1:00:00" in notice for notice in done.notices], answer(chat, "And?").notices) == ([True], ())
+
+
+def test_a_drones_subtitle_file_does_not_displace_the_dialogue(chat, tmp_path):
+    video = write_tracks(tmp_path / "a.mkv", 3, [tone(3)], [(write_srt(tmp_path / "own.srt", "Hello."), "")])
+    readings = write_srt(
+        tmp_path / "a.srt", *(f"[iso: 100] [f: 2.8] [lat: 5.{n}] [alt: {n}]" for n in range(3))
+    )
+    done = answer(chat, "Well?", [video, readings])
+    assert [passage.text for passage in evidence(chat)[0].passages] == ["Hello."]
+    assert done.notices == ("a.srt holds a camera's readings, so it is not the transcript.",)
+
+
+def test_a_long_screenshot_is_shown_in_strips(chat, tmp_path):
+    path = write_screenshot(tmp_path / "long.png", [f"Message number {n} is here" for n in range(40)])
+    showing, *_, first = chat.ask("Look", [path], chat_id="chat")
+    assert first.answer.startswith("I see 9 pictures") and first.frames_encoded == 9
+    assert showing.in_context == showing.media and showing.media[0].strips == 9
+    assert answer(chat, "And?").cached_tokens >= first.prompt_tokens
+
+
+def test_a_tiff_that_was_stored_as_one_page_still_shows_that_page(chat, tmp_path):
+    Image.new("RGB", (60, 40)).save(
+        path := tmp_path / "a.tif", save_all=True, append_images=[Image.open(CAT)]
+    )
+    upload = chat.history().attach(path)
+    as_stored = replace(upload, info=replace(upload.info, width=60, height=40))
+    with closing(PictureReader(catalog_of(chat).pictures)) as read:
+        assert read(Shown(as_stored), 0).getcolors() == [(60 * 40, (0, 0, 0))]
 
 
 def test_short_subtitles_reach_the_model_whole_and_once(chat, tmp_path):

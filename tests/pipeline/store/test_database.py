@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pipeline import Chat, FrametalkError, Settings, Span
-from pipeline.conversation import Evidence, Origin, Passage
+from pipeline.conversation import Evidence, NamedTime, Origin, Passage
 from pipeline.owner import LOCAL_OWNER
 from pipeline.review.exports import result_rows, verdict_rows
 from pipeline.review.results import ReviewResults
@@ -107,3 +107,10 @@ def test_version_4_keeps_findings():
         (Span(4.0, 6.0, 5.0, "seen", "a cat 猫", 6.5, True),),
     )
     assert (evidence.screen_text, evidence.tiles) == ((Passage(0.0, 2.0, "EXIT"),), (2, 3))
+
+
+def test_version_5_keeps_sound_strips_and_named_times():
+    restore(DUMPS[4])
+    (turn,) = Chat().history().turns("memo")
+    assert [(shown.upload.info.kind, shown.strips) for shown in turn.media] == [("audio", 1), ("image", 9)]
+    assert turn.evidence[0].named_times == (NamedTime(2, 2),)

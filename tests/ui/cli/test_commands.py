@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from pipeline import Settings
-from tests.support.files import CAT, COFFEE, SCENES, counting_video, frame_number, write_image
+from tests.support.files import CAT, COFFEE, SCENES, counting_video, frame_number, write_image, write_srt
 from ui.cli import main
 
 
@@ -39,6 +39,22 @@ def test_ask_prints_a_line_of_json_for_each_turn_and_keeps_no_chat(frametalk):
     assert first["prompt_tokens"] < second["cached_tokens"] < second["prompt_tokens"]
     assert min(first["ttft_s"], first["tokens_per_s"]) > 0
     assert not Settings().home.exists()
+
+
+def test_ask_takes_the_subtitles_beside_a_video_unless_others_are_given(frametalk, tmp_path):
+    video = counting_video(tmp_path / "clip.mp4")
+    for name in ("clip.forced.srt", "Clip.en.SRT", "clip 2.srt"):
+        write_srt(tmp_path / name, name)
+    for given, expected in [([], "Clip.en.SRT"), ([tmp_path / "clip 2.srt"], "clip 2.srt")]:
+        (record,) = records(frametalk("ask", video, *given, "-q", "Look", "--json"))
+        assert [passage["text"] for passage in record["speech"]] == [expected]
+
+
+def test_ask_says_which_time_it_understood(frametalk):
+    arguments = "ask", SCENES, "-q", "Look at the last two seconds"
+    assert "Time understood: 0:04\N{EN DASH}0:06 in three-scenes.mp4." in frametalk(*arguments).err
+    (record,) = records(frametalk(*arguments, "--json"))
+    assert record["named_times"] == [{"file": SCENES.name, "start": 4, "end": 6, "sure": True}]
 
 
 def test_ask_streams_the_answer_alone_and_without_terminal_codes(frametalk):

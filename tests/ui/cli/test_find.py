@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.generated import RATE
 from pipeline.media import open_media
-from pipeline.media.audio import read_audio
 from tests.support.colours import COLOURS, coloured_video
+from tests.support.files import read_sound
 from ui.cli import main
 
 
@@ -48,7 +48,7 @@ def test_a_folder_is_searched_and_the_spans_are_cut_out(frametalk, folder):
     with closing(open_media(clip, clip.name)) as source:
         assert source.info.duration == pytest.approx(2, abs=0.25)  # one frame
         assert np.median(np.asarray(source.read(0).image), (0, 1)) == pytest.approx(COLOURS["lime"], abs=20)
-    assert np.concatenate(list(read_audio(clip, clip.name, RATE)))[: RATE // 2].std() > 0.2
+    assert read_sound(clip)[: RATE // 2].std() > 0.2
     assert frametalk(*arguments).out == output.out  # its own clips are not searched
 
 

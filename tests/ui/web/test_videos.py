@@ -1,11 +1,24 @@
 """Tests navigating a video: previews, the transcript, search, times, ranges and regions."""
 
+import base64
+import io
+
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from tests.support.files import CAT, SCENES, counting_video
+from tests.support.files import (
+    CAT,
+    SCENES,
+    counting_video,
+    frame_number,
+    tone,
+    write_screenshot,
+    write_srt,
+    write_tracks,
+    write_video,
+)
 
 SRT = "1\n00:00:01,000 --> 00:00:02,000\nA rocket waits.\n\n"
 SRT += "2\n00:00:04,500 --> 00:00:05,500\n5 < 6 & <script>\n"
@@ -36,6 +49,7 @@ def test_the_transcript_seeks_can_be_searched_and_reaches_the_model(
     tab.attach(SCENES, subtitles)
     lines = tab.page.locator("#lines button")
     expect(lines).to_have_count(2)
+    expect(tab.page.locator("#finder-status")).to_have_text("Transcript from captions.srt.")
     expect(lines.last).to_contain_text("0:045 < 6 &")
     lines.last.click()
     expect_time(tab, 4.5)
@@ -74,6 +88,9 @@ def test_a_range_the_paused_frame_and_the_timeline(tab):
     tab.press("From 0:01 to here")
     expect(tab.box).to_have_value("Between 0:01 and 0:04, ")
     tab.ask(tab.box.input_value() + "what?")
+    expect(tab.page.locator(".understood")).to_have_text(
+        f"Time understood: 0:01\N{EN DASH}0:04 in {SCENES.name}"
+    )
     expect(tab.page.locator(".moments button")).to_have_text(["0:01", "0:02", "0:03"])
 
     tab.press("Ask about this frame")
@@ -119,3 +136,81 @@ def test_a_photo_has_no_video_tools(tab):
     tab.attach(CAT)
     expect(tab.page.locator("#tools button:visible")).to_have_text(["Mark a region"])
     expect(tab.page.get_by_role("searchbox")).to_be_hidden()
+
+
+def picture_in(tab, selector):
+    """Return what a video or an image element shows, once it has loaded or finished seeking."""
+    element = f"document.querySelector('{selector}')"
+    tab.page.wait_for_function(f"{element}.naturalWidth || ({element}.readyState > 1 && !{element}.seeking)")
+    url = tab.page.evaluate(f"""() => {{
+        const canvas = Object.assign(document.createElement("canvas"), {{ width: 64, height: 48 }});
+        canvas.getContext("2d").drawImage({element}, 0, 0, 64, 48);
+        return canvas.toDataURL();
+    }}""")
+    return Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+
+
+def test_the_region_dialog_shows_the_paused_frame(tab, tmp_path):
+    tab.attach(counting_video(tmp_path / "slow.mp4", seconds=4, fps=1))
+    expect(tab.frames).to_have_count(4)
+    tab.page.evaluate("document.querySelector('#player').currentTime = 2.7")
+    tab.press("Mark a region")
+    expect(tab.page.locator("#marking")).to_be_visible()
+    assert frame_number(picture_in(tab, "#marking img")) == frame_number(picture_in(tab, "#player")) == 2
+
+
+@pytest.mark.parametrize(("name", "first_pts"), [("late.mp4", 300), ("late.mkv", 300), ("slightly.mp4", 3)])
+def test_a_video_whose_clock_starts_late_seeks_truly(tab, chat, tmp_path, name, first_pts):
+    tab.attach(counting_video(tmp_path / name, first_pts=first_pts))
+    tab.ask("Look")
+    for index in (2, 1):
+        expect(tab.page.locator("#player")).to_be_visible()
+        tab.frames.nth(index).click()
+        assert frame_number(picture_in(tab, "#player")) == 10 * index + 5
+        tab.press("Ask about this frame")
+        expect(tab.page.locator("#tray small").last).to_contain_text(f"Frame at 0:0{index}")
+        assert frame_number(picture_in(tab, "#tray > :last-child img")) == 10 * index + 5
+        tab.reload()
+        tab.page.locator("#file-list button").first.click()
+
+
+def test_a_range_is_of_the_video_that_it_was_marked_in(tab, tmp_path):
+    (tmp_path / "other").mkdir()
+    tab.attach(counting_video(tmp_path / "clip.mp4"))
+    tab.attach(write_video(tmp_path / "other" / "clip.mp4", [Image.new("RGB", (64, 48))] * 40))
+    tab.ask("Look")
+    tab.press("clip.mp4 (1)")
+    tab.frames.nth(1).click()
+    tab.press("Start a range")
+    tab.frames.nth(3).click()
+    tab.press("From 0:01 to here")
+    tab.ask(tab.box.input_value() + "what?")
+    expect(tab.page.locator(".understood").last).to_contain_text("in clip.mp4 (1)")
+    assert frame_number(picture_in(tab, ".moments img")) == 15
+
+
+@pytest.mark.parametrize(("name", "codec"), [("memo.m4a", "aac"), ("memo.aiff", "pcm_s16be")])
+def test_sound_alone_is_played_searched_and_asked_about(tab, tmp_path, name, codec):
+    memo = write_tracks(tmp_path / name, 4, [tone(4)], has_picture=False, codec=codec)
+    tab.attach(memo, write_srt(tmp_path / "memo.srt", "Buy milk.", "Call Ana.", step=2))
+    lines = tab.page.locator("#lines button")
+    expect(lines).to_have_count(2)
+    expect(tab.page.locator("#tools button:visible")).to_have_text(["Start a range"])
+    tab.page.get_by_role("searchbox").fill("Call Ana")
+    expect(lines.first).to_contain_text("Call Ana.")
+    lines.first.click()
+    expect_time(tab, 2)
+    tab.page.evaluate("document.querySelector('#player').play()")
+    tab.page.wait_for_function("document.querySelector('#player').currentTime > 2.2")
+    tab.ask("Who is called?")
+    expect(tab.page.locator(".heard")).to_contain_text("Call Ana.")
+
+
+def test_a_long_screenshot_scrolls_at_a_readable_size(tab, tmp_path):
+    tab.attach(write_screenshot(tmp_path / "long.png", [f"Message number {n} is here" for n in range(40)]))
+    expect(tab.page.locator("#file-details")).to_contain_text("9 strips")
+    tab.press("Mark a region")
+    expect(tab.page.locator("#marking")).to_be_visible()
+    for selector in ("#still", "#marking img"):
+        box = tab.page.locator(selector).bounding_box()
+        assert box["width"] > 300 and box["height"] / box["width"] == pytest.approx(6000 / 720, 0.01)

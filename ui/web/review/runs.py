@@ -13,13 +13,13 @@ from pydantic import Base64Bytes, BaseModel
 from pipeline import FrametalkError
 from pipeline.conversation import Upload
 from pipeline.errors import NotFoundError
-from pipeline.review import feedback, intake, suite_files, suites
+from pipeline.review import feedback, intake, suites
 from pipeline.review.records import Case
 from pipeline.review.review import Review
 from pipeline.review.runs import count_answers
 from pipeline.review.service import ReviewService
 from pipeline.store.uploads import UploadStore
-from pipeline.strings import one_line, pluralize
+from pipeline.strings import decode_text, one_line, pluralize
 from ui import wording
 from ui.server.auth import owner_of
 from ui.web.review.messages import page, parse_body
@@ -48,9 +48,7 @@ class RunRequest(BaseModel):
             return suites.from_folder(self.title, self.paths, self.questions.splitlines())
         name = suites.find_questions_file(self.title, self.tables)
         if name.lower() == suites.QUESTIONS:
-            return suites.from_folder(
-                self.title, self.paths, suite_files.as_text(name, self.tables[name]).splitlines()
-            )
+            return suites.from_folder(self.title, self.paths, decode_text(self.tables[name]).splitlines())
         paths = self.by_name()
         return suites.from_table(name, self.tables[name], lambda file: suites.normalize_path(file) in paths)
 
