@@ -14,7 +14,7 @@ OTHER_TITLE = re.compile(
 FULL_TITLE = re.compile(r"\b(?:full|complete|dialog\w*)\b", re.IGNORECASE)
 NUMBER = re.compile(r"[-+]?\d+(?:[.,]\d+)?")
 MIN_READINGS = 4  # numbers in each cue of telemetry; a date and time have six
-MIN_READING_CUES = 20  # with fewer numbers each, such as a speed alone
+READING_UNIT = re.compile(r"\0 ?(?:km/?h|mph|m/s)\b", re.IGNORECASE)  # after a number, which is masked as \0
 MAX_SIGN_WORDS = 4
 MAX_SECONDS_PER_LINE = 120  # on average; dialogue has a line every few seconds
 MIN_SPARSE_SECONDS = 600  # a shorter video may simply have little to say
@@ -50,8 +50,7 @@ def best_track(tracks: Sequence[Candidate], duration: float, has_sound: bool) ->
 def are_readings(passages: Sequence[Passage]) -> bool:
     """Return whether most cues are one template filled with numbers, as a drone or a dashcam writes them."""
     ((template, count),) = Counter(NUMBER.sub("\0", passage.text) for passage in passages).most_common(1)
-    numbers = template.count("\0")
-    is_filled = numbers >= MIN_READINGS or (numbers > 0 and count >= MIN_READING_CUES)
+    is_filled = template.count("\0") >= MIN_READINGS or (count > 2 and bool(READING_UNIT.search(template)))
     return is_filled and count > len(passages) / 2
 
 

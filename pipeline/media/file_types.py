@@ -45,7 +45,7 @@ UNSUPPORTED = {
     "image/svg+xml": ("an SVG drawing", SAVE_AS_IMAGE),
     "image/vnd.adobe.photoshop": ("a Photoshop image", SAVE_AS_IMAGE),
     "text/html": ("a web page", "download the video or the image itself"),
-    "text/plain": ("a text file", "subtitles must be SRT, WebVTT, ASS or SBV"),
+    "text/plain": ("a text file", "it is not a video or an image, nor SRT, WebVTT, ASS or SBV subtitles"),
     "application/x-mpegurl": ("a playlist", "attach the video itself"),
 }
 # chardet tells these apart from plain text only if they declare an encoding.

@@ -1,6 +1,7 @@
 """Retrieves the evidence for one question. It goes into that turn only, so earlier turns stay cached."""
 
 import math
+import re
 import threading
 from collections.abc import Collection, Sequence
 from contextlib import closing
@@ -29,6 +30,9 @@ MAX_MATCHED_PASSAGES = 4  # each comes with its neighbours
 MAX_FRAME_UNITS = 7  # for a frame that is split into tiles
 LATE_SECONDS = 0.5  # a player rounds the duration, so a typed time may lie this far past the end
 NEARBY_SECONDS = 2  # a passage this close to a named time belongs to it
+STILL_CUES = re.compile(
+    r"\b(?:numbers?|colou?rs?|texts?|words?|written|reads?|displayed|shown|how many|wearing)\b", re.IGNORECASE
+)
 
 
 @dataclass
@@ -97,7 +101,7 @@ class Retriever:
     def _named_times(self, video: Upload) -> tuple[NamedTime, ...]:
         duration = video.info.duration or 0
         question = without_file_name(self.messages[-1].text, video, "the video")
-        named = named_times(question, duration)[:MAX_RANGE_FRAMES] if self.sources else []
+        named = named_times(question, duration)[:MAX_RANGE_FRAMES]
         late = [time for time in named if time.start > duration + LATE_SECONDS]
         if missing := next((time.start for time in late if time.sure), None):
             self.notices.append(f"{video.name} is {clock(duration)} long, so it has no {clock(missing)}.")
@@ -111,7 +115,8 @@ class Retriever:
         start, end = time_range
         if start < end:
             return self._select(video, time_range, min(max(round(end - start), 2), limit))
-        # The frames a second before and after show what is moving.
+        # The frames a second before and after show what is moving, but they confuse a question of detail.
+        limit = 1 if STILL_CUES.search(self.messages[-1].text) else limit
         around = [time for time in (start, start + 1, start - 1) if 0 <= time <= (video.info.duration or 0)]
         return [frame for time in around[:limit] for frame in self._select(video, (time, time), 1)]
 

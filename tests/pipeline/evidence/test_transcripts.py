@@ -54,6 +54,7 @@ def test_speech_is_timed_across_a_window_boundary_and_is_transcribed_once(tmp_pa
     assert transcribed(path).result.passages == passages
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout", ["second track", "opposite polarity", "beside noise", "taking turns", "alone"]
 )
@@ -73,6 +74,7 @@ def test_speech_is_heard_on_whichever_track_and_channel_has_it(tmp_path, layout)
     assert ["purple elephant" in passage.text for passage in before] == [True] * (layout == "taking turns")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time", [22, 40])
 def test_a_short_word_at_the_end_is_heard_in_the_talks_language(tmp_path, time):
     path = video(tmp_path / "talk.mp4", time + 2, (1, speak(f"{FIRST} {SECOND}")), (time, speak("Tomorrow.")))
@@ -80,6 +82,7 @@ def test_a_short_word_at_the_end_is_heard_in_the_talks_language(tmp_path, time):
     assert (last.text.strip(".!").lower(), last.start) == ("tomorrow", pytest.approx(time, abs=0.5))
 
 
+@pytest.mark.slow
 def test_noise_after_a_talk_is_reported_and_does_not_echo_it(tmp_path, monkeypatch):
     noise = np.random.default_rng(0).normal(0, 0.1, RATE // 2)
     path = video(tmp_path / "talk.mp4", 42, (1, speak(FIRST)), (40, noise))

@@ -153,6 +153,8 @@ READINGS = tuple(f"F/2.8, ISO 100, GPS ({n - 1}.5, 50.0), H {n}.1m" for n in ran
         ([(DIALOGUE[:2], "English"), (DIALOGUE, "SDH")], DIALOGUE[:2]),
         ([(("BAKERY", "NO ENTRY"), "")], ()),
         ([(READINGS, "")], ()),
+        ([(("54 km/h", "55 km/h", "57 km/h"), "")], ()),
+        ([(("Step 1.", "Step 2.", "Step 3."), "")], ("Step 1.", "Step 2.", "Step 3.")),
         ([(READINGS, ""), (DIALOGUE[:1], "")], DIALOGUE[:1]),
     ],
 )

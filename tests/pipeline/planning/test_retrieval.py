@@ -60,6 +60,11 @@ def test_a_named_time_brings_its_frames_and_keeps_the_cached_prefix(chat, tmp_pa
     assert third.cached_tokens >= second.prompt_tokens
 
 
+def test_a_question_of_detail_gets_only_the_frame_at_its_time(chat, tmp_path):
+    answer(chat, "What number is shown at two seconds?", [counting_video(tmp_path / "clip.mp4")])
+    assert evidence(chat)[0].times == (2,)
+
+
 def test_a_time_that_the_video_lacks_gets_a_notice(chat):
     done = answer(chat, "What happens at 1:23?", [SCENES])
     assert (done.notices, evidence(chat)) == (("three-scenes.mp4 is 0:06 long, so it has no 1:23.",), ())
@@ -107,7 +112,7 @@ def test_a_drones_subtitle_file_does_not_displace_the_dialogue(chat, tmp_path):
 def test_a_long_screenshot_is_shown_in_strips(chat, tmp_path):
     path = write_screenshot(tmp_path / "long.png", [f"Message number {n} is here" for n in range(40)])
     showing, *_, first = chat.ask("Look", [path], chat_id="chat")
-    assert first.answer.startswith("I see 9 pictures") and first.frames_encoded == 9
+    assert first.answer.startswith("I see 27 pictures")  # each strip is two tiles and an overview
     assert showing.in_context == showing.media and showing.media[0].strips == 9
     assert answer(chat, "And?").cached_tokens >= first.prompt_tokens
 

@@ -57,6 +57,13 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
     assert read(text) == CASES
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-8"])
+def test_a_table_is_read_in_the_encoding_that_excel_saved_it_in(encoding):
+    question = "What\u2019s the café\u2019s colour?"
+    (case,) = read(f"file,question,answer\r\nclip.mp4,{question},grey\r\n".encode(encoding))
+    assert case.question == question
+
+
 def test_json_lines_and_a_workbook_read_the_same_as_csv():
     first = {"File": "clips\\a.mp4", "question": "Red, or green?", "options": ["Red", "Green"], "answer": "B"}
     rows = [
@@ -105,7 +112,6 @@ def test_all_problems_are_reported_together_with_their_rows():
         ("a.csv", "file,question\n", "it has no questions"),
         ("a.csv", "file,question,Question\n", "the heading question twice"),
         ("a.csv", 'file,question\na.mp4,"Why?\nb.mp4,How?', "row 2 has a stray or unclosed quotation mark"),
-        ("a.csv", "file,question\na.mp4,Où?".encode("cp1252"), "save it as CSV UTF-8"),
         ("a.csv", b" " * (suite_files.MAX_BYTES + 1), "over the limit of 20 MB"),
         ("a.csv", "file,question\n" + "a,b\n" * 20_001, "the limit is 20,000"),
         (

@@ -114,7 +114,7 @@ def test_bad_input_has_its_status_even_for_a_stream(client, stream):
     for messages, cause in [
         (
             [user("Look", part("bm90IGEgdmlkZW8="))],
-            r"Cannot read messages\[0\].content\[0\]: it is not a video",
+            r"Cannot read messages\[0\].content\[0\]: it is a text file",
         ),
         ([user("Look", part("clip.mp4"))], "it is not base64"),
         ([user("Look", part(CAT.as_uri()))], "takes no paths"),

@@ -84,7 +84,7 @@ def test_an_unreadable_file_is_refused_and_the_question_and_other_files_stay(tab
     (broken := tmp_path / "broken.mp4").write_text("not a video")
     tab.box.fill("Look")
     tab.attach(CAT, broken)
-    expect(tab.problem).to_contain_text("Cannot read broken.mp4: it is not a video or an image")
+    expect(tab.problem).to_contain_text("Cannot read broken.mp4: it is a text file")
     expect(tab.attached).to_have_text(["cat.jpg"])
     expect(tab.page.locator("#still")).to_be_visible()
     tab.press("Send")

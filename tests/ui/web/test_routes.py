@@ -53,7 +53,7 @@ def test_nobody_reads_anothers_subtitles_through_a_video_of_their_own(url):
 def test_an_unreadable_upload_is_a_400_with_the_error_message(url):
     response = visitor(url).post("/page/uploads?name=notes.mp4", content=b"<script>alert(1)</script>")
     assert response.status_code == 400
-    assert response.json()["error"].startswith("Cannot read notes.mp4: it is not a video or an image")
+    assert response.json()["error"].startswith("Cannot read notes.mp4: it is a text file")
 
 
 def test_gradios_own_file_routes_are_closed(url, chat):
