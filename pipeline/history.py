@@ -58,16 +58,16 @@ class History:
     def delete(self, chat_id: str) -> None:
         """Delete the chat, together with the files and cache entries that nothing else uses."""
         uploads = [upload for turn in self.turns(chat_id) for upload in turn.uploads]
-        self._chats.remove_turns(self._owner, chat_id)
+        self._chats.delete(self._owner, chat_id)
         self._uploads.delete_kv_blocks(uploads)
         self.detach(uploads)
 
     def export(self, chat_id: str, form: Literal["md", "json"]) -> str:
         """Return the chat as a Markdown or JSON document."""
-        chat = next((chat for chat in self.chats() if chat.id == chat_id), None)
-        if chat is None:
+        chat, turns = self._chats.summary(self._owner, chat_id), self.turns(chat_id)
+        if not (chat and turns):
             raise NotFoundError("There is no such chat.")
-        return {"md": export.to_markdown, "json": export.to_json}[form](chat, self.turns(chat_id))
+        return {"md": export.to_markdown, "json": export.to_json}[form](chat, turns)
 
     def attach(self, path: str | Path | MarkedFile) -> Upload:
         """Copy a file, or a folder of frames, into the store and return it as an upload.

@@ -239,8 +239,21 @@ class CompileSettings(BaseModel):
     )
 
 
+# These replace pydantic's messages, by its error types.
+REQUIREMENTS = {
+    **dict.fromkeys(["int_parsing", "int_from_float", "int_type"], "it must be a whole number"),
+    **dict.fromkeys(["float_parsing", "float_type", "finite_number"], "it must be a number"),
+    "int_parsing_size": "it has too many digits",
+    "greater_than": "it must be over {gt}",
+    "greater_than_equal": "it must be at least {ge}",
+    "less_than": "it must be under {lt}",
+    "less_than_equal": "it must be at most {le}",
+}
+
+
 def describe_setting_error(error: ValidationError) -> str:
     """Describe the first rejected setting in one sentence."""
     problem = error.errors()[0]
     name = str(problem["loc"][0]).replace("_", "-")
-    return f"The setting {name} cannot be {problem['input']!r:.60}: {problem['msg'].lower()}."
+    requirement = REQUIREMENTS.get(problem["type"], "").format(**problem.get("ctx", {}))
+    return f"The setting {name} cannot be {problem['input']!r:.60}: {requirement or problem['msg'].lower()}."

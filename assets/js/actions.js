@@ -2,15 +2,16 @@
 // data attributes.
 
 import { openCamera } from "./camera.js";
-import { $, confirmed, make, showProblem } from "./dom.js";
+import { $, confirmed, make } from "./dom.js";
 import * as draft from "./draft.js";
 import * as finder from "./finder.js";
+import { request } from "./network.js";
 import * as player from "./player.js";
 import * as pointing from "./pointing.js";
-import { act, openChat } from "./server.js";
+import { showProblem } from "./problems.js";
+import { act, currentPlace, list } from "./server.js";
 import * as stage from "./stage.js";
-
-export const isNarrow = () => matchMedia("(max-width: 768px)").matches;
+import { isCompact, toggleFold, unfold } from "./viewport.js";
 
 /** Close the sidebar, which covers the page on a phone. */
 export function closeSidebar() {
@@ -23,14 +24,30 @@ export function scrollToEnd() {
 
 async function takeBack(reply) {
   const message = (await reply)?.draft;
-  if (!message) return;
-  draft.cancelEdit();
-  draft.restore(message);
+  if (message) draft.takeBack(message);
 }
 
-function send(suggestion) {
+async function send(suggestion) {
   scrollToEnd();
-  return draft.send(suggestion);
+  unfold(false);
+  const files = await draft.send(suggestion);
+  if (files) stage.showSent(files);
+}
+
+/** Leave the open chat for another. `opening` sends the action. */
+export async function switchChat(opening) {
+  if (isCompact()) closeSidebar();
+  showProblem("");
+  draft.stopEditing();
+  stage.keepAside(null);
+  await opening();
+  scrollToEnd();
+  if (draft.files.length) draft.watchFiles();
+  if (!isCompact()) $("#question").focus();
+}
+
+export function announce(reply) {
+  Object.assign($("#announcement"), { textContent: reply?.notice ?? "", hidden: !reply?.notice });
 }
 
 /** Flash a button. This uses an animation, because a class would be lost when a streaming answer is redrawn. */
@@ -48,17 +65,25 @@ export const actions = {
   withdraw: ({ target }) => takeBack(act("withdraw", { target })),
   cancelEdit: () => draft.cancelEdit(),
   dismiss: () => showProblem(""),
-  show: ({ target }) => stage.select(target),
+  show({ target }) {
+    stage.select(target);
+    unfold(true);
+  },
   seek: ({ target }) => player.seek(Number(target)),
   frame: pointing.attachFrame,
   region: pointing.attachRegion,
   range: pointing.markRange,
   find: ({ text }) => send(`/find ${text}${pointing.namingVideo(" in ")}`),
   more: finder.showMore,
+  moreChats: () => list(({ pages }) => ({ pages: pages + 1 })),
+  fold: toggleFold,
+  adopt: async () => announce(await act("adopt")),
+  declineOffer: () => $("#app").classList.add("has-declined"),
   timeline: () => send(`/timeline${pointing.namingVideo(" ")}`),
 
   async jump({ target, time }) {
     stage.select(target);
+    unfold(true);
     await null; // Wait for this click's render, which loads the selected video.
     player.seek(Number(time));
   },
@@ -79,14 +104,9 @@ export const actions = {
     }
   },
 
-  async open({ target = "" }) {
-    if (isNarrow()) closeSidebar();
-    draft.cancelEdit();
-    stage.keepAside(null);
-    await act("open", { target });
-    scrollToEnd();
-    if (draft.files.length) draft.watchFiles();
-    if (!isNarrow()) $("#question").focus();
+  open({ target = "" }) {
+    announce(null);
+    return switchChat(() => act("open", { target, last: 0, isNewEntry: true }));
   },
 
   async rename({ target, text }) {
@@ -98,8 +118,11 @@ export const actions = {
 
   async delete({ target, text }) {
     $("#delete b").textContent = text;
+    const { reviews } = await request("GET", `page/chats/${target}/keepers`).catch(() => ({ reviews: [] }));
+    $("#keepers").hidden = !reviews.length;
+    $("#keepers span").textContent = reviews.map((title) => `“${title}”`).join(" and ");
     if (!(await confirmed($("#delete")))) return;
-    if (target === openChat()) draft.cancelEdit();
+    if (target === currentPlace().chat) draft.stopEditing();
     await act("delete", { target });
     if (draft.files.length) draft.watchFiles();
   },
@@ -116,7 +139,9 @@ export const actions = {
     const { asked, expected, suite } = $("#collect form").elements;
     [asked.value, expected.value] = [text, ""];
     if (!(await confirmed($("#collect")))) return;
-    if (await act("collect", { turn, text: asked.value, note: expected.value, target: suite.value })) flash(button);
+    if (await act("collect", { turn, text: asked.value, note: expected.value, target: suite.value })) {
+      flash(button.closest(".actions").querySelector("[popovertarget]"));
+    }
   },
 
   async copy(_, button) {

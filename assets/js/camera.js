@@ -1,6 +1,7 @@
 // Takes a photo or records a clip with the camera.
 
-import { $, make, showProblem } from "./dom.js";
+import { $, make } from "./dom.js";
+import { showProblem } from "./problems.js";
 
 export async function openCamera(attach) {
   if (!navigator.mediaDevices) {

@@ -17,11 +17,6 @@ export function fill(element, key, build) {
   element.replaceChildren(...build());
 }
 
-export function showProblem(message) {
-  $("#problem span").textContent = message;
-  $("#problem").hidden = !message;
-}
-
 export function confirmed(dialog) {
   dialog.returnValue = "";
   dialog.showModal();

@@ -1,15 +1,19 @@
 // Manages the draft, which is the message being written: its text, its files, and the turn that it edits, if any.
 
-import { $, fill, make, pictureUrl, showProblem } from "./dom.js";
+import { $, fill, make, pictureUrl } from "./dom.js";
 import { memory } from "./memory.js";
-import { act, upload } from "./server.js";
+import { randomKey } from "./network.js";
+import { addProblem, showProblem } from "./problems.js";
+import { act, currentPlace } from "./server.js";
+import * as unsaved from "./unsaved.js";
+import { upload } from "./uploads.js";
 
 const MAX_FILES = 32;
 const saved = memory("sessionStorage", "frametalk.draft");
 
 // Each file has a `name`. It has a `status` while it uploads, and an `id` and a description once it is stored.
 export let files = [];
-let editing = null; // the turn being edited, and the draft that was set aside for the edit
+let editing = null; // the `chat` and `turn` being edited, its `original` text, and the draft that was set `aside`
 let sending = false;
 let changed = () => {};
 
@@ -19,13 +23,24 @@ export function onChange(callback) {
 
 const storedIds = () => files.filter((file) => file.id).map((file) => file.id);
 
-/** Keep the draft across reloads. Gradio also reloads the page by itself after it loses the server. */
+/** Return what can be stored of some files. */
+const storable = (chosen) => chosen.filter((file) => file.id).map((file) => ({ ...file, url: undefined }));
+
+/** Keep the draft, and the edit that it may be, across reloads. A phone may drop a hidden page without a warning. */
 export function keepAcrossReloads() {
   const kept = saved.read();
+  editing = kept?.editing ?? null;
   if (kept?.text || kept?.files.length) restore(kept);
-  addEventListener("pagehide", () => {
-    const stored = files.filter((file) => file.id).map((file) => ({ ...file, url: undefined }));
-    saved.write({ text: $("#question").value, files: stored });
+  if (editing?.chat !== currentPlace().chat) stopEditing();
+  const save = () => {
+    const aside = editing && { ...editing.aside, files: storable(editing.aside.files) };
+    saved.write({ text: $("#question").value, files: storable(files), editing: editing && { ...editing, aside } });
+  };
+  addEventListener("pagehide", save);
+  document.addEventListener("visibilitychange", save);
+  unsaved.whenLost((message) => {
+    restore(message);
+    addProblem("The server restarted before it had saved your message, so the message is back in the box.");
   });
 }
 
@@ -72,7 +87,7 @@ function add(file, storing) {
     })
     .catch((error) => {
       files = files.filter((other) => other !== file);
-      if (error.message) showProblem(error.message);
+      if (error.message) addProblem(error.message);
     })
     .finally(() => changed());
   files.push(file);
@@ -88,61 +103,89 @@ export async function remove(index) {
 }
 
 /**
- * Send `suggestion` if it is given, or else the typed text. The box is cleared only once the server has the message.
+ * Send `suggestion` if it is given, or else the typed text, to the chat that is open now. The box is cleared only once
+ * the server has the message. Resolve to the files that were sent, or to null.
  */
 export async function send(suggestion) {
   const box = $("#question");
-  if (sending || !(suggestion || box.value.trim() || files.length)) return;
+  if (sending || !(suggestion || box.value.trim() || files.length)) return null;
   sending = true;
   showProblem("");
   changed();
+  const [typed, place, edit, key] = [suggestion ? "" : box.value, currentPlace(), editing, randomKey()];
+  const text = suggestion || typed.trim() || "Describe this";
   let sent = [...files];
-  const typed = suggestion ? "" : box.value;
   await Promise.all(sent.map((file) => file.stored));
   sent = sent.filter((file) => !file.isReplaced);
   // If one of its files was rejected or removed in the meantime, the question stays in the box.
-  if (sent.every((file) => files.includes(file))) {
-    const text = suggestion || typed.trim() || "Describe this";
-    if (await act("send", { text, files: sent.map((file) => file.id), turn: editing?.turn })) {
-      files = files.filter((file) => !sent.includes(file));
-      if (box.value.startsWith(typed)) box.value = box.value.slice(typed.length);
-      if (editing) restore(leaveEditing());
-      else if (files.length) watchFiles();
-    }
-  }
+  const isSent =
+    sent.every((file) => files.includes(file)) &&
+    (await act("send", { ...place, key, text, files: sent.map((file) => file.id), turn: edit?.turn }));
   sending = false;
+  if (isSent) {
+    unsaved.keep(key, { text, files: storable(sent) });
+    files = files.filter((file) => !sent.includes(file));
+    if (box.value.startsWith(typed)) box.value = box.value.slice(typed.length);
+    if (edit) restore(leaveEditing());
+    else if (files.length) watchFiles();
+  } else if (editing?.chat !== currentPlace().chat) {
+    stopEditing();
+  }
   changed();
+  return isSent ? sent : null;
 }
 
 /** Put a message back into the draft, before the draft's current text and files. */
-export function restore(draft) {
+export function restore(message) {
   const box = $("#question");
-  box.value = [draft.text, box.value].filter(Boolean).join("\n");
-  files = [...draft.files.filter((file) => !file.id || !storedIds().includes(file.id)), ...files];
+  ({ text: box.value, files } = joined(message, { text: box.value, files }));
   watchFiles();
   changed();
   box.focus();
 }
 
-export function edit(turn, draft) {
-  cancelEdit();
-  editing = { turn, text: $("#question").value, files };
+function joined(first, second) {
+  const isNew = (file) => !file.id || !second.files.some(({ id }) => id === file.id);
+  return {
+    text: [first.text, second.text].filter(Boolean).join("\n"),
+    files: [...first.files.filter(isNew), ...second.files],
+  };
+}
+
+/** Take back an undone message. During an edit it waits with the draft, unless it is the one being edited. */
+export function takeBack(message) {
+  if (!editing) restore(message);
+  else if (message.text === editing.original) editing.isUndone = true;
+  else editing.aside = joined(message, editing.aside);
+}
+
+export function edit(turn, message) {
+  if (sending) return;
+  stopEditing();
+  editing = { chat: currentPlace().chat, turn, original: message.text, aside: { text: $("#question").value, files } };
   $("#question").value = "";
   files = [];
-  restore(draft);
+  restore(message);
+}
+
+/** End an edit that the user did not cancel. What was changed in it stays in the box, after the earlier draft. */
+export function stopEditing() {
+  if (!editing || sending) return;
+  if ($("#question").value === editing.original) cancelEdit();
+  else restore(leaveEditing());
 }
 
 export function cancelEdit() {
-  if (!editing) return;
-  $("#question").value = "";
-  files = [];
+  if (!editing || sending) return;
+  // If the turn was undone meanwhile, the box has its only copy.
+  if (!editing.isUndone) [$("#question").value, files] = ["", []];
   restore(leaveEditing());
 }
 
 function leaveEditing() {
-  const putAside = editing;
+  const { aside } = editing;
   editing = null;
-  return putAside;
+  return aside;
 }
 
 export function render(state) {

@@ -2,7 +2,8 @@
 // on-screen text. Enter sends the search to the chat as /find, which also checks the frames.
 
 import { $, fill, make } from "./dom.js";
-import { poll } from "./server.js";
+import { poll } from "./network.js";
+import { setCaptions } from "./player.js";
 
 const TYPING_MS = 350;
 
@@ -31,6 +32,7 @@ export function follow(chosen) {
   $("#search").placeholder = chosen?.has_picture ? "Search words; Enter checks frames" : "Search words";
   video = chosen && { ...chosen };
   show([], "", 0);
+  offerTranscript([], false);
   refresh();
 }
 
@@ -55,8 +57,17 @@ async function refresh() {
   const query = new URLSearchParams({ q, pages, subtitles: video.subtitles ?? "" });
   for await (const reply of poll(`${address}?${query}`, asking.signal)) {
     const found = reply.lines ?? [];
+    if (!q) offerTranscript(found, !reply.pending);
     const nothing = video.has_picture ? "Not in the speech or the text. Press Enter to check the frames." : "Not in the speech.";
     show(found, reply.status || (q && !found.length ? nothing : ""), reply.more);
+  }
+}
+
+function offerTranscript(transcript, isComplete) {
+  setCaptions(transcript);
+  $("#downloads").hidden = !(transcript.length && isComplete);
+  for (const link of $("#downloads").querySelectorAll("a")) {
+    link.href = `page/uploads/${video?.id}/transcript.${link.dataset.form}?subtitles=${video?.subtitles ?? ""}`;
   }
 }
 

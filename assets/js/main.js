@@ -1,14 +1,20 @@
 // Connects the page's elements to their modules. Gradio calls `start` once the composer exists.
 
 import * as pointing from "./pointing.js";
-import { actions, closeSidebar, isNarrow, scrollToEnd } from "./actions.js";
+import { actions, announce, closeSidebar, scrollToEnd, switchChat } from "./actions.js";
 import { $ } from "./dom.js";
 import * as draft from "./draft.js";
 import { fillFrame } from "./hub.js";
-import { act, connect } from "./server.js";
+import { addProblem } from "./problems.js";
+import * as roving from "./roving.js";
+import { act, follow, list, openFromAddress } from "./server.js";
 import * as stage from "./stage.js";
+import * as viewport from "./viewport.js";
 
-export async function start(gradio) {
+const TYPING_MS = 250;
+const VANISHING_BUTTONS = ["stop", "retry", "send", "suggest", "example", "remove", "dismiss", "adopt", "declineOffer"];
+
+export async function start() {
   let state = { answering: false, files: {}, notices: [] };
   const render = () => {
     draft.render(state);
@@ -16,47 +22,65 @@ export async function start(gradio) {
     pointing.render();
   };
 
-  connect(gradio);
   fillFrame();
   stage.start();
-  gradio.watch("value", () => {
-    state = JSON.parse(gradio.props.value);
-    render();
-  });
+  roving.start();
+  viewport.start();
   draft.onChange((added) => {
     if (added) stage.select(added);
     render();
   });
   listenForClicks(render);
   listenForFiles();
-  $("#search").addEventListener("keydown", ({ key, isComposing, target }) => {
-    if (key === "Enter" && !isComposing && target.value.trim()) actions.find({ text: target.value.trim() });
-  });
+  listenForSearches();
   listenForTyping(render);
   followTranscript();
+  addEventListener("popstate", () => switchChat(openFromAddress));
 
-  if (isNarrow()) closeSidebar();
+  if (viewport.isCompact()) closeSidebar();
   else $("#question").focus();
-  const query = new URL(location).searchParams;
-  const opened = await act("open", { target: query.get("chat") ?? "", files: query.getAll("file") });
-  if (opened?.draft) draft.restore(opened.draft);
+  const token = new URL(location).searchParams.get("recover");
+  // The address may name a file that is gone.
+  const opened = (await openFromAddress()) ?? (await act("open"));
+  if (token) announce(await act("recover", { target: token }));
   draft.keepAcrossReloads();
-  $("#app").classList.add("started");
+  if (opened?.draft) draft.restore(opened.draft);
+  follow((newState) => {
+    state = newState;
+    render();
+    $("#app").classList.add("started");
+  });
 }
 
 function listenForClicks(render) {
   document.addEventListener("click", (event) => {
-    event.target.closest("[popover]")?.hidePopover();
-    const opener = event.target.closest("[popovertarget]");
+    const [opener, button] = ["[popovertarget]", "[data-action]"].map((selector) => event.target.closest(selector));
+    if (event.target.closest("a, button")) event.target.closest("[popover]")?.hidePopover();
     if (opener) {
       const { bottom, right } = opener.getBoundingClientRect();
-      opener.popoverTargetElement.style.cssText = `--top: ${bottom}px; --right: ${right}px`;
+      document.body.style.setProperty("--menu-top", `${bottom}px`);
+      document.body.style.setProperty("--menu-right", `${right}px`);
     }
-    const button = event.target.closest("[data-action]");
-    if (!button) return;
+    // With a modifier key, a link opens in a new tab or window as usual.
+    if (!button || (button.href && (event.ctrlKey || event.metaKey || event.shiftKey))) return;
     if (button.href) event.preventDefault();
-    actions[button.dataset.action]({ ...button.dataset }, button);
+    const { action } = button.dataset;
+    // A click that came from the keyboard has no count.
+    if (!event.detail && VANISHING_BUTTONS.includes(action)) $("#question").focus();
+    Promise.resolve(actions[action]({ ...button.dataset }, button)).then(render);
     render();
+  });
+}
+
+function listenForSearches() {
+  $("#search").addEventListener("keydown", ({ key, isComposing, target }) => {
+    if (key === "Enter" && !isComposing && target.value.trim()) actions.find({ text: target.value.trim() });
+  });
+  let timer;
+  document.addEventListener("input", ({ target }) => {
+    if (target.id !== "chat-words") return;
+    clearTimeout(timer);
+    timer = setTimeout(() => list(() => ({ search: target.value, pages: 1 })), TYPING_MS);
   });
 }
 
@@ -77,9 +101,15 @@ function listenForFiles() {
       if (!event.dataTransfer.types.includes("Files")) return;
       event.preventDefault();
       $("#app").classList.toggle("dragging", name === "dragover");
-      if (name === "drop") draft.attach([...event.dataTransfer.files]);
+      if (name === "drop") attachDropped([...event.dataTransfer.items].filter(({ kind }) => kind === "file"));
     });
   }
+}
+
+function attachDropped(items) {
+  const folders = items.filter((item) => item.webkitGetAsEntry()?.isDirectory);
+  draft.attach(items.filter((item) => !folders.includes(item)).map((item) => item.getAsFile()));
+  for (const folder of folders) addProblem(`Cannot read ${folder.getAsFile().name}: it is a folder. Attach the files in it.`);
 }
 
 function listenForTyping(render) {
@@ -88,7 +118,7 @@ function listenForTyping(render) {
     if (event.key === "Escape") actions.cancelEdit();
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
-    actions.send();
+    actions.send().then(render);
   });
 }
 

@@ -7,7 +7,12 @@
 export function memory(storage, key) {
   try {
     const store = window[storage];
-    return { read: () => JSON.parse(store.getItem(key)), write: (value) => store.setItem(key, JSON.stringify(value)) };
+    const write = (value) => {
+      try {
+        store.setItem(key, JSON.stringify(value));
+      } catch {} // The storage is full.
+    };
+    return { read: () => JSON.parse(store.getItem(key)), write };
   } catch {
     return { read: () => null, write: () => {} };
   }

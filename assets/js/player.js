@@ -1,7 +1,7 @@
 // Controls the player. It plays a video or sound, a preview if the browser cannot play the original, or a still image.
 
 import { $, pictureUrl } from "./dom.js";
-import { poll } from "./server.js";
+import { poll, request } from "./network.js";
 
 // A player counts by the file's own clock. If that starts later than this, the preview is played, whose clock starts at
 // zero. Otherwise the time in the player's controls would not be the time in the answers.
@@ -13,6 +13,9 @@ let showsStills = false;
 let stillTime = 0;
 let previewing = null; // aborts the wait for a preview
 let onTime = () => {};
+let hasRetried = false;
+let captions = [];
+let captionTrack = null;
 
 const isPlayable = () => (file?.id ? Boolean(file.duration) : /^(video|audio)\//.test(file?.type ?? ""));
 const isSound = () => (file?.id ? file.kind === "audio" : file?.type?.startsWith("audio/"));
@@ -23,7 +26,9 @@ export function start(callback) {
   onTime = callback;
   // An unsupported codec may raise no error, and only give a video width of zero.
   player.addEventListener("loadedmetadata", () => player.videoWidth || isSound() || fallBack());
-  player.addEventListener("error", () => player.getAttribute("src") && fallBack());
+  player.addEventListener("loadedmetadata", () => setCaptions(captions));
+  player.addEventListener("error", () => player.getAttribute("src") && recover());
+  addEventListener("reconnected", () => (hasRetried = false));
   player.addEventListener("timeupdate", () => showsStills || onTime(currentTime()));
 }
 
@@ -39,11 +44,26 @@ export function seek(time) {
   onTime(time);
 }
 
+/** Show these lines of the transcript as captions. The player's own menu turns them off. */
+export function setCaptions(lines) {
+  captions = lines;
+  if (!captionTrack && !lines.length) return;
+  captionTrack ??= Object.assign($("#player").addTextTrack("captions", "Transcript"), { mode: "showing" });
+  const { mode } = captionTrack;
+  captionTrack.mode = "hidden"; // A disabled track does not list its cues.
+  for (const cue of [...captionTrack.cues]) captionTrack.removeCue(cue);
+  for (const { time, end, text } of lines) {
+    const escaped = text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+    captionTrack.addCue(new VTTCue(time + offset(), end + offset(), escaped));
+  }
+  captionTrack.mode = mode;
+}
+
 /** Load a file. `url` is the browser's local copy, which lets a video play while it is still uploading. */
 export function load(chosen, url) {
   const player = $("#player");
   previewing?.abort();
-  [file, previewing, stillTime] = [chosen, null, 0];
+  [file, previewing, stillTime, hasRetried] = [chosen, null, 0, false];
   showsStills = !isPlayable();
   player.hidden = showsStills;
   $("#still").hidden = $("#unplayable").hidden = true;
@@ -61,6 +81,18 @@ export function load(chosen, url) {
 export function stored(description) {
   file = description;
   if (showsStills || !isPlayable() || file.start > MAX_START) load(file);
+}
+
+/** A failed download looks like an unsupported format, so a stored file gets a second try once the server answers. */
+async function recover() {
+  const [player, failed] = [$("#player"), file];
+  if (hasRetried || player.src.startsWith("blob:")) return fallBack();
+  const time = currentTime() || stillTime;
+  await request("GET", new URL("../../../health", import.meta.url)).catch(() => {});
+  if (failed !== file) return;
+  hasRetried = true;
+  player.load();
+  seek(time);
 }
 
 function fallBack() {

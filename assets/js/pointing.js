@@ -1,11 +1,12 @@
 // Implements the buttons that direct the next question at a frame, a region or a time range of the current file.
 
-import { $, clock, pictureUrl, showProblem } from "./dom.js";
+import { $, clock, pictureUrl } from "./dom.js";
 import * as draft from "./draft.js";
 import { markRegion } from "./marking.js";
 import * as player from "./player.js";
-import { cut } from "./server.js";
+import { showProblem } from "./problems.js";
 import * as stage from "./stage.js";
+import { cut } from "./uploads.js";
 
 let rangeStart = null; // the video's id and the start time, while a range is being marked
 

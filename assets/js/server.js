@@ -1,82 +1,105 @@
-// Sends actions to the server, one at a time and in order. It also uploads files and polls background tasks.
+// Sends actions to the server, one at a time and in order, and keeps the page up to date with the open chat.
 
-import { showProblem } from "./dom.js";
 import { quotaHeaders } from "./hub.js";
+import { randomKey, request } from "./network.js";
+import { setPart } from "./parts.js";
+import { addProblem, clearProblem } from "./problems.js";
 import { answerSettings } from "./settings.js";
+import * as unsaved from "./unsaved.js";
 
-const UNREACHABLE = "The server cannot be reached. Your message is still here.";
-const POLL_MS = 1000;
-const tab = crypto.getRandomValues(new Uint32Array(4)).join("-");
-let chat = "";
-let gradio;
+// Each update costs the server and the browser milliseconds that the model could use.
+const BUSY_MS = 250;
+const IDLE_MS = 2000;
+const HIDDEN_MS = 10_000;
+
+const tab = randomKey();
+const otherTabs = new BroadcastChannel("frametalk");
+let place = { chat: "", last: 0 }; // the open chat, and the id of its last turn on the page
+let listing = { search: "", pages: 1 };
 let previous = Promise.resolve();
+let isStale = false;
+let wake = () => {};
 
-export function connect(bridge) {
-  gradio = bridge;
-}
+export const currentPlace = () => place;
 
-export const openChat = () => chat;
-
-/** Send an action and resolve to its reply. On an error, show the error and resolve to null. */
+/**
+ * Send an action and resolve to its reply. On an error, show the error and resolve to null.
+ * It is for the chat as the page showed it at the click, unless `details` names another place.
+ */
 export function act(name, details = {}) {
+  const meant = place;
   previous = previous.then(async () => {
-    const action = { name, tab, chat, settings: answerSettings(), ...details };
-    const reply = await post(action).catch(() => null);
-    if (!reply?.chat) {
-      showProblem(reply?.error ?? UNREACHABLE);
-      return null;
-    }
-    chat = reply.chat;
-    const url = new URL(location);
-    url.searchParams.set("chat", chat); // A reload then reopens this chat.
-    url.searchParams.delete("file");
-    history.replaceState(null, "", url);
-    gradio.follow(tab);
-    return reply;
+    // If an earlier click opened another chat, this one is for that chat.
+    const json = { name, tab, ...(meant.chat === place.chat ? meant : place), settings: answerSettings(), ...details };
+    const headers = name === "send" || name === "retry" ? await quotaHeaders() : {};
+    const reply = await request("POST", "page/actions", { json, headers }).catch(({ message }) => ({ error: message }));
+    if (reply.error) addProblem(reply.error);
+    if (reply.chat && (name === "open" || reply.chat !== json.chat)) moveTo(reply.chat, reply.chat === details.target ? details.last : 0, details.isNewEntry);
+    refresh();
+    otherTabs.postMessage(name);
+    return reply.error ? null : reply;
   });
   return previous;
 }
 
-async function post(action) {
-  const asks = action.name === "send" || action.name === "retry";
-  const headers = { "Content-Type": "application/json", ...(asks && (await quotaHeaders())) };
-  return (await fetch("page/actions", { method: "POST", headers, body: JSON.stringify(action) })).json();
+/** Open the chat that the address names. The history remembers its last turn, which tells a deleted chat from a new one. */
+export function openFromAddress() {
+  const query = new URL(location).searchParams;
+  return act("open", { target: query.get("chat") ?? "", files: query.getAll("file"), last: history.state?.last ?? 0 });
 }
 
-/** Upload a file and resolve to its description. This uses XMLHttpRequest, because fetch reports no upload progress. */
-export function upload(file, signal, onProgress, root = "") {
-  return new Promise((resolve, reject) => {
-    const request = new XMLHttpRequest();
-    request.open("POST", `${root}page/uploads?name=${encodeURIComponent(file.name)}`);
-    request.responseType = "json";
-    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
-    request.onload = () =>
-      request.status === 200
-        ? resolve(request.response)
-        : reject(new Error(request.response?.error ?? `${file.name} could not be uploaded.`));
-    request.onerror = () => reject(new Error(`${file.name} could not be uploaded.`));
-    request.onabort = () => reject(new Error(""));
-    signal.onabort = () => request.abort();
-    request.send(file);
-  });
+function moveTo(chat, last, isNewEntry) {
+  const url = new URL(location);
+  const isSame = url.searchParams.get("chat") === chat;
+  url.searchParams.set("chat", chat);
+  for (const name of ["file", "recover"]) url.searchParams.delete(name);
+  if (chat !== place.chat) place = { chat, last: last ?? 0 };
+  history[isNewEntry && !isSame ? "pushState" : "replaceState"]({ last: place.last }, "", url);
 }
 
-/** Cut out a frame, or the part of it under the mask, as a new upload. Resolve to that upload's description. */
-export async function cut(id, time, mask) {
-  const response = await fetch(`page/uploads/${id}/cut?time=${time}`, { method: "POST", body: mask });
-  const reply = await response.json();
-  if (!response.ok) throw new Error(reply.error);
-  return reply;
+export function list(changes) {
+  listing = { ...listing, ...changes(listing) };
+  refresh();
 }
 
-/** Poll a background task and yield each reply, until a reply is final or `signal` aborts. */
-export async function* poll(url, signal) {
-  for (let pending = true; pending; await new Promise((resolve) => setTimeout(resolve, POLL_MS))) {
-    const reply = await fetch(url, { signal })
-      .then((response) => response.json())
-      .catch(() => ({ error: "The server cannot be reached." }));
-    if (signal.aborted) return;
-    pending = reply.pending;
-    yield reply.error ? { failed: true, status: reply.error } : reply;
+function refresh() {
+  isStale = true;
+  wake();
+}
+
+/** Ask for the page's changed parts, for ever. `onState` gets the state that the scripts render. */
+export async function follow(onState) {
+  otherTabs.onmessage = refresh;
+  document.addEventListener("visibilitychange", refresh);
+  addEventListener("pagehide", () => navigator.sendBeacon(`page/leave?tab=${tab}`));
+  let hashes = {};
+  let problem = "";
+  for (;;) {
+    isStale = false;
+    const json = { tab, ...place, ...listing, hashes, sent: unsaved.keys() };
+    const reply = await request("POST", "page/state", { json, isRepeatable: true }).catch(({ message }) => ({ error: message }));
+    if (problem) clearProblem(problem);
+    problem = reply.error;
+    if (problem) {
+      addProblem(problem);
+    } else if (json.chat === place.chat) {
+      const { state, ...parts } = reply.parts;
+      hashes = reply.hashes;
+      for (const [name, html] of Object.entries(parts)) setPart(name, html);
+      if (state) showState(JSON.parse(state), onState);
+      unsaved.settle(reply.sent);
+    }
+    if (isStale) continue;
+    await new Promise((resolve) => {
+      wake = resolve;
+      setTimeout(resolve, document.hidden ? HIDDEN_MS : reply.busy ? BUSY_MS : IDLE_MS);
+    });
   }
+}
+
+function showState(state, onState) {
+  place = { ...place, last: state.last };
+  // After Back, the address names another chat before that chat is open.
+  if (new URL(location).searchParams.get("chat") === place.chat) history.replaceState({ last: state.last }, "");
+  onState(state);
 }

@@ -21,6 +21,12 @@ export function keepAside(file) {
   aside = file ? { [file.id]: file } : {};
 }
 
+/** Show what was sent. A photo that one of its regions replaced was not, so the region takes its place. */
+export function showSent(files) {
+  if (idOf(selected) in aside) selected = files.findLast((file) => file.is_cut)?.id ?? null;
+  aside = {};
+}
+
 export function start() {
   player.start((time) => {
     const index = (current?.frames ?? []).findLastIndex((frame) => frame.time <= time);

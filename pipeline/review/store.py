@@ -4,6 +4,7 @@ import hashlib
 import secrets
 import sqlite3
 import time
+from collections.abc import Collection
 
 from pipeline.errors import NotFoundError
 from pipeline.owner import Owner
@@ -53,6 +54,14 @@ class ReviewStore:
         with self._database.read() as db:
             query = "SELECT * FROM reviews WHERE owner = ? ORDER BY created DESC"
             return list(map(self._review, db.execute(query, (owner,))))
+
+    def holding(self, owner: Owner, hashes: Collection[str]) -> list[Review]:
+        """Return the owner's reviews that have a copy of one of these files."""
+        return [
+            review
+            for review in self.owned(owner)
+            if any(upload.sha256 in hashes for upload in self._uploads.owned(review.file_owner))
+        ]
 
     def delete(self, review: Review) -> None:
         with self._database.write() as db:

@@ -15,9 +15,16 @@ from pipeline.errors import NotFoundError
 from pipeline.events import Done, Turn
 from pipeline.owner import Owner, OwnerKind
 from pipeline.store.database import Database
+from pipeline.store.files import ABANDONED_AFTER_S
 from pipeline.store.uploads import upload_from_row
+from pipeline.strings import well_formed
 
 MAX_TITLE = 120
+MAX_SEARCH_WORDS = 12
+HAS_TURNS = "EXISTS (SELECT 1 FROM turns WHERE chat_id = chats.id)"
+HAS_WORD = """(contains(title, ?) OR EXISTS (
+    SELECT 1 FROM turns LEFT JOIN answers ON turn_id = turns.id
+    WHERE chat_id = chats.id AND contains(question || ' ' || coalesce(text, ''), ?)))"""
 
 _SHOWN, _EVIDENCE = TypeAdapter(Shown), TypeAdapter(Evidence)
 
@@ -31,15 +38,40 @@ class ChatSummary:
 
 
 class ChatStore:
-    """A chat is created with its first turn, and deleted when its last turn is removed."""
+    """A chat is created with its first turn. Without turns it is not listed, but keeps its name for a day."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def summaries(self, owner: Owner) -> list[ChatSummary]:
+    def summaries(self, owner: Owner, limit: int = -1, words: Sequence[str] = ()) -> list[ChatSummary]:
+        """Return the most recently used chats that have all the words in their name, questions or answers."""
+        folded = [well_formed(word).casefold() for word in words[:MAX_SEARCH_WORDS]]
+        condition = " AND ".join(["owner = ?", HAS_TURNS, *[HAS_WORD] * len(folded)])
+        query = (
+            f"SELECT id, title, created, updated FROM chats WHERE {condition} ORDER BY updated DESC LIMIT ?"
+        )
         with self._database.read() as db:
-            query = "SELECT id, title, created, updated FROM chats WHERE owner = ? ORDER BY updated DESC"
-            return [ChatSummary(*row) for row in db.execute(query, (owner,))]
+            # SQLite's own LIKE ignores case only in ASCII.
+            db.create_function("contains", 2, lambda text, word: word in text.casefold(), deterministic=True)
+            rows = db.execute(query, (owner, *(word for word in folded for _ in range(2)), limit))
+            return [ChatSummary(*row) for row in rows]
+
+    def summary(self, owner: Owner, chat_id: str) -> ChatSummary | None:
+        with self._database.read() as db:
+            query = "SELECT id, title, created, updated FROM chats WHERE id = ? AND owner = ?"
+            row = db.execute(query, (chat_id, owner)).fetchone()
+        return ChatSummary(*row) if row else None
+
+    def count(self, owner: Owner) -> int:
+        with self._database.read() as db:
+            return int(db.execute("SELECT count(*) FROM chats WHERE owner = ?", (owner,)).fetchone()[0])
+
+    def version(self, owner: Owner, chat_id: str) -> tuple[int, ...]:
+        """Return a value that changes whenever the chat's turns do, since they are immutable."""
+        query = """SELECT count(*), max(id), count(turn_id) FROM turns LEFT JOIN answers ON turn_id = id
+                   WHERE chat_id = ? AND owner = ?"""
+        with self._database.read() as db:
+            return tuple(db.execute(query, (chat_id, owner)).fetchone())
 
     def idle(self, kind: OwnerKind, since: float) -> list[tuple[Owner, str]]:
         """Return (owner, chat id) for this kind of owner's chats with no question after `since`."""
@@ -86,16 +118,13 @@ class ChatStore:
         With `replacing`, that turn and all later ones are deleted in the same transaction.
         """
         now = time.time()
-        # The title includes the file name. Otherwise many chats would just be called "Describe this".
-        title = " · ".join(filter(None, [_title(question), *(shown.upload.name for shown in media[:1])]))
         with self._database.write() as db:
-            db.execute(
-                "INSERT OR IGNORE INTO chats VALUES (?, ?, ?, ?, ?)",
-                (chat_id, owner, _title(title), now, now),
-            )
+            db.execute("INSERT OR IGNORE INTO chats VALUES (?, ?, '', ?, ?)", (chat_id, owner, now, now))
             self._update(db, owner, chat_id, "updated", now)
             if replacing is not None:
-                db.execute("DELETE FROM turns WHERE chat_id = ? AND id >= ?", (chat_id, replacing))
+                _remove_turns(db, chat_id, replacing)
+            title = _default_title(question, media[0].upload.name if media else None)
+            db.execute("UPDATE chats SET title = ? WHERE id = ? AND title = ''", (title, chat_id))
             (turn_id,) = db.execute(
                 "INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
                 (chat_id, owner, question, json.dumps(asdict(model)), json.dumps(settings), now, answered_by),
@@ -125,18 +154,42 @@ class ChatStore:
         with self._database.write() as db:
             self._update(db, owner, chat_id, "title", _title(title))
 
-    def remove_turns(self, owner: Owner, chat_id: str, start: int = 0) -> None:
-        """Remove the turn with the id `start` and all later ones; by default, the whole chat."""
+    def remove_turns(self, owner: Owner, chat_id: str, start: int) -> None:
+        """Remove the turn with the id `start` and all later ones."""
         with self._database.write() as db:
-            db.execute(
-                "DELETE FROM turns WHERE chat_id = ? AND owner = ? AND id >= ?", (chat_id, owner, start)
-            )
-            db.execute("DELETE FROM chats WHERE id = ? AND id NOT IN (SELECT chat_id FROM turns)", (chat_id,))
+            self._update(db, owner, chat_id, "updated", now := time.time())
+            _remove_turns(db, chat_id, start)
+            query = f"DELETE FROM chats WHERE owner = ? AND updated < ? AND NOT {HAS_TURNS}"
+            db.execute(query, (owner, now - ABANDONED_AFTER_S))
+
+    def delete(self, owner: Owner, chat_id: str) -> None:
+        with self._database.write() as db:
+            db.execute("DELETE FROM chats WHERE id = ? AND owner = ?", (chat_id, owner))
 
     def _update(self, db: sqlite3.Connection, owner: Owner, chat_id: str, column: str, value: object) -> None:
         query = f"UPDATE chats SET {column} = ? WHERE id = ? AND owner = ?"
         if not db.execute(query, (value, chat_id, owner)).rowcount:
             raise NotFoundError("There is no such chat.")
+
+
+def _remove_turns(db: sqlite3.Connection, chat_id: str, start: int) -> None:
+    """Remove the turns from `start` on. A title that was made from the first of them goes with it."""
+    first = db.execute(
+        """SELECT turns.id, question, name FROM turns
+           LEFT JOIN parts ON turn_id = turns.id AND position = 0 AND kind != 'evidence'
+           LEFT JOIN uploads ON uploads.id = upload_id
+           WHERE chat_id = ? ORDER BY turns.id LIMIT 1""",
+        (chat_id,),
+    ).fetchone()
+    if first and first["id"] >= start:
+        title = _default_title(first["question"], first["name"])
+        db.execute("UPDATE chats SET title = '' WHERE id = ? AND title = ?", (chat_id, title))
+    db.execute("DELETE FROM turns WHERE chat_id = ? AND id >= ?", (chat_id, start))
+
+
+def _default_title(question: str, file_name: str | None) -> str:
+    # Without the file's name, many chats would just be called "Describe this".
+    return _title(" · ".join(filter(None, [_title(question), file_name])))
 
 
 def _title(text: str) -> str:

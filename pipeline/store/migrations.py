@@ -118,6 +118,11 @@ MIGRATIONS: list[list[str]] = [
     ],
     # Version 4 adds checked answers. Evidence parts also gain fields that version 3 cannot read.
     ["ALTER TABLE turns ADD COLUMN answered_by TEXT NOT NULL DEFAULT 'model'"],
-    # No table changes, but uploads and parts of the kind "audio" appear, which version 4 cannot read.
-    [],
+    # Version 5 lets a turn change its owner. Uploads of the kind "audio" appear, which version 4 cannot read.
+    [
+        "DROP TRIGGER turns_are_immutable",
+        """CREATE TRIGGER turns_are_immutable
+            BEFORE UPDATE OF id, chat_id, question, model, settings, created, answered_by ON turns
+            BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END""",
+    ],
 ]

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -112,3 +113,20 @@ def test_text_stays_text_in_the_markdown_export(chat):
     assert html.count("![x](http://127.0.0.1/x) &lt;img src=x&gt; 2*3*4") == 3
     assert html.count("<h2>") == 2
     assert "three-scenes.mp4, frames at 0.5, 1.5" in html
+
+
+def test_a_default_title_follows_the_first_message_and_a_given_name_stays(chat_with, parrot):
+    chat = chat_with(parrot)
+    history = chat.history()
+    answer(chat, "say secret", [CAT])
+    answer(chat, "say open", replacing=history.turns("chat")[0].id)
+    assert history.chats()[0].title == "say open"
+    assert not re.search("secret|cat.jpg", history.export("chat", "json"))
+
+    for name in (None, "Pets"):
+        if name:
+            history.rename("chat", name)
+        history.undo("chat")
+        assert history.chats() == []
+        answer(chat, "say again")
+        assert history.chats()[0].title == (name or "say again")

@@ -49,6 +49,17 @@ class Tab:
         # Hold the button as long as a person would, so that a redraw or a move that loses clicks is caught.
         self.page.get_by_role("button", name=name, exact=True).nth(index).click(delay=150)
 
+    def more(self, item, index=-1):
+        self.press("More", index)
+        self.press(item)
+
+    def beside(self):
+        """Open the same chat in another tab of the same browser."""
+        return Tab(self.page.context, self.page.url)
+
+    def open(self, title):
+        self.chats.get_by_text(title).click()
+
     def choose(self, title, item):
         self.press(f"Options for {title}")
         self.page.locator(".menu:popover-open").get_by_text(item).click()

@@ -8,7 +8,7 @@ import typer
 
 from pipeline import FrametalkError
 from ui import space
-from ui.cli import ask, cache, compile, desktop, find, look, review, serve
+from ui.cli import ask, cache, compile, desktop, find, look, recover, review, serve
 from ui.cli.terminal import print_error
 
 app = typer.Typer(
@@ -18,7 +18,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (serve.serve, desktop.desktop, ask.ask, find.find, look.look, compile.compile, cache.cache):
+for command in (
+    serve.serve,
+    desktop.desktop,
+    ask.ask,
+    find.find,
+    look.look,
+    compile.compile,
+    cache.cache,
+    recover.recover,
+):
     app.command()(command)
 app.add_typer(review.app, name="review")
 

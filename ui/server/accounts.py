@@ -26,7 +26,7 @@ class Accounts:
         ):
             raise FrametalkError("An --api-key is printable ASCII, with no space around it.")
         self._keys = set(map(_digest, policy.api_key))
-        self._secret = _secret(home / "session-secret") if self.passwords else b""
+        self._secret = home_secret(home) if self.passwords else b""
 
     def key_owner(self, authorization: str) -> Owner | None:
         """Return a bearer token's owner, or None. Keys are looked up by hash, to prevent timing attacks."""
@@ -63,7 +63,8 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _secret(path: Path) -> bytes:
+def home_secret(home: Path) -> bytes:
+    path = home / "session-secret"
     with writing("the secret for sessions"):
         path.touch(mode=0o600)
         if not path.stat().st_size:

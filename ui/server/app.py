@@ -20,6 +20,7 @@ from pipeline.services import Services
 from ui.server.accounts import Accounts
 from ui.server.auth import AuthMiddleware
 from ui.server.errors import describe_validation_error, error_response, error_response_for
+from ui.server.idempotency import IdempotencyMiddleware
 from ui.server.limits import LimitsMiddleware
 from ui.server.login import login_routes
 from ui.server.policy import Policy
@@ -39,6 +40,7 @@ def base_app(services: Services, policy: Policy, listener: socket.socket) -> Fas
         Accounts(policy, services.settings.home),
     )
     app.add_middleware(LimitsMiddleware, policy, services.uploads)
+    app.add_middleware(IdempotencyMiddleware)
     # The middleware that is added last runs first.
     app.add_middleware(AuthMiddleware, policy, accounts, is_local(listener))
     app.mount("/page/assets", StaticFiles(directory=ASSETS))
@@ -79,7 +81,7 @@ class HttpServer:
     def __exit__(self, *exception: object) -> None:
         self._close()
         self._server.should_exit = True
-        # An open page never closes its heartbeat connection, and uvicorn would wait for it forever.
+        # A paused player never closes its connection, and uvicorn would wait for it forever.
         for connection in list(self._server.server_state.connections):
             connection.loop.call_soon_threadsafe(connection.transport.abort)
         self._thread.join(timeout=5)

@@ -7,7 +7,6 @@ import secrets
 from typing import cast
 from urllib.parse import urlencode
 
-from cachetools import FIFOCache
 from starlette.datastructures import MutableHeaders
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
@@ -33,11 +32,10 @@ CONTENT_SECURITY_POLICY = (
     "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval'; "
     "style-src 'self' 'unsafe-inline'; object-src 'none'; base-uri 'self'; form-action 'self'"
 )
-# Gradio's routes do not check ownership. So these routes are blocked, and each of the page's two streams is
-# restricted to the owner who opened it.
-GRADIO_BLOCKED = re.compile(r"/gradio_api/(file|upload|proxy|process_recording|call|stream|deep_link)")
-GRADIO_STREAMS = ("/gradio_api/queue/data", "/gradio_api/heartbeat/")
-MAX_STREAMS = 100_000
+# Gradio's routes for files and events do not check ownership, and the page uses none of them.
+GRADIO_BLOCKED = re.compile(
+    r"/gradio_api/(file|upload|proxy|process_recording|call|stream|deep_link|queue/data|heartbeat)"
+)
 
 
 def owner_of(request: HTTPConnection) -> Owner:
@@ -53,6 +51,12 @@ def user_of(request: HTTPConnection) -> str:
     return str(request.state.user or "")
 
 
+def browser_owners_of(request: HTTPConnection) -> list[Owner]:
+    """Return what a signed-in browser owns by its cookie, from a time without accounts or as a guest."""
+    kinds = (OwnerKind.PLAIN, OwnerKind.GUEST) if user_of(request) else ()
+    return [Owner(kind, request.state.browser) for kind in kinds]
+
+
 class AuthMiddleware:
     """Sets each request's owner, or rejects the request.
 
@@ -61,7 +65,6 @@ class AuthMiddleware:
 
     def __init__(self, app: ASGIApp, policy: Policy, accounts: Accounts, is_local: bool) -> None:
         self._app, self._policy, self._accounts, self._is_local = app, policy, accounts, is_local
-        self._stream_owners = FIFOCache[str, Owner](MAX_STREAMS)  # keyed by Gradio's session hash
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":  # The pages use no WebSockets.
@@ -72,8 +75,9 @@ class AuthMiddleware:
         valid_cookie = re.fullmatch(r"[0-9a-f]{64}", request.cookies.get(COOKIE, ""))
         token = valid_cookie[0] if valid_cookie else secrets.token_hex(32)
         request.state.user = self._accounts.user_of(request.cookies.get(SESSION_COOKIE, ""))
+        request.state.browser = hashlib.sha256(token.encode()).hexdigest()
         authenticated = self._authenticated_owner(request)
-        request.state.owner = authenticated or self._anonymous_owner(path, token)
+        request.state.owner = authenticated or self._anonymous_owner(path, request.state.browser)
         uses_cookie = not authenticated and request.state.owner not in (None, ANONYMOUS_API_OWNER)
 
         async def send_with_headers(message: Message) -> None:
@@ -102,9 +106,8 @@ class AuthMiddleware:
             return Owner(OwnerKind.ACCOUNT, request.state.user)
         return self._accounts.key_owner(request.headers.get("authorization", ""))
 
-    def _anonymous_owner(self, path: str, token: str) -> Owner | None:
+    def _anonymous_owner(self, path: str, browser: str) -> Owner | None:
         """Return the owner for a request without credentials, or None if credentials are required."""
-        browser = hashlib.sha256(token.encode()).hexdigest()
         if self._policy.guests:
             return (
                 None if is_api(path) or path.startswith(NOT_FOR_GUESTS) else Owner(OwnerKind.GUEST, browser)
@@ -129,21 +132,12 @@ class AuthMiddleware:
                 return RedirectResponse(f"{'../' * (path.count('/') - 1)}login?{then}", 303)
             advice = "Send this server's key as a bearer token." if is_api(path) else "Sign in first."
             return error_response(path, 401, advice, code="invalid_api_key")
-        if GRADIO_BLOCKED.match(path) or (
-            path.startswith(GRADIO_STREAMS) and not self._is_own_stream(request)
-        ):
+        if GRADIO_BLOCKED.match(path):
             return error_response(path, 404, "Not found.")
         if lacks_cookie and not is_reading and path not in OPEN_PATHS:
             advice = "open it in a tab of its own" if self._policy.embedded else "reload the page"
             return error_response(path, 403, f"Frametalk needs its cookie; allow it and {advice}.")
         return None
-
-    def _is_own_stream(self, request: HTTPConnection) -> bool:
-        """Check that the requester first opened this stream. Otherwise its URL alone would expose a chat."""
-        session = request.scope["path"].partition("/heartbeat/")[2] or request.query_params.get(
-            "session_hash", ""
-        )
-        return self._stream_owners.setdefault(session[:64], owner_of(request)) == owner_of(request)
 
     def _is_allowed_host(self, request: HTTPConnection) -> bool:
         """Check the Host header, to prevent DNS rebinding.

@@ -21,7 +21,9 @@ from ui.server.policy import Policy
 DEFAULT_BODY_BYTES = 8 * 10**6  # enough for the longest question and system prompt as JSON
 RUN_REQUEST_BYTES = 2 * suite_files.MAX_BYTES
 BODY_TIMEOUT_SECONDS = 60  # the longest pause allowed while a body is arriving
-UPLOAD_PATHS = ("/page/uploads", "/v1/files")
+# A browser sends a whole file before it reads a refusal, so the page first asks with the size alone.
+UPLOAD_CHECK_PATH = "/page/uploads/check"
+UPLOAD_PATHS = ("/page/uploads", UPLOAD_CHECK_PATH, "/v1/files")
 QUESTION_PATHS = ("/v1/chat/completions", "/predict")
 RUN_PATHS = ("/review/check", "/review/runs")
 BUSY = "The server has too many requests under way; try again shortly."
@@ -77,7 +79,8 @@ class LimitsMiddleware:
 
         def limit_error(extra_bytes: int) -> str | None:
             if received + extra_bytes > max_bytes:
-                return f"This request is over the limit of {format_bytes(max_bytes)}."
+                what = "file" if path in UPLOAD_PATHS else "request"
+                return f"This {what} is over the limit of {format_bytes(max_bytes)}."
             for quota in quotas:
                 if self._arriving[quota.holder] + extra_bytes > quota.free_bytes:
                     return quota.error_message
@@ -97,7 +100,8 @@ class LimitsMiddleware:
             return message
 
         try:
-            cause = limit_error(int(request.headers.get("content-length", 0)))
+            size = request.headers.get("x-upload-size" if path == UPLOAD_CHECK_PATH else "content-length", "")
+            cause = limit_error(int(size[:20]) if size.isdecimal() else 0)
             await (error_response(path, 413, cause) if cause else self._app)(scope, receive_bounded, send)
         finally:
             self._arriving -= Counter({quota.holder: received for quota in quotas})

@@ -1,18 +1,21 @@
-"""Queues one tab's messages and answers them in order. A message sent during an answer waits its turn."""
+"""Queues one chat's messages and answers them in order. A message sent during an answer waits its turn."""
 
 import logging
-import secrets
 import threading
 import time
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from operator import attrgetter
+from typing import Literal
 
 from pipeline import AnswerSettings, Chat, Event, FrametalkError, Notice, Progress, Showing, Text
 from pipeline.conversation import Evidence, Shown, Upload
 from pipeline.owner import Owner
 
 log = logging.getLogger(__name__)
+
+CHANGED = "This chat has a newer message from another tab, which that would remove, so nothing was changed."
 
 
 @dataclass(eq=False)
@@ -54,9 +57,12 @@ class Work:
 @dataclass(eq=False)
 class Outgoing(Work):
     text: str = ""
+    key: str = ""  # chosen by the page
+    tab_id: str = ""
+    last_seen: int = 0  # the id of the last turn that its tab showed
     replacing: int | None = None  # the id of the turn that this message retries or edits
+    is_retry: bool = False
     model_only: bool = False
-    key: str = field(default_factory=lambda: secrets.token_hex(4))
     started: bool = False
     # ZeroGPU uses the sending request's context to decide whose quota to charge.
     context: Context = field(default_factory=copy_context)
@@ -71,32 +77,51 @@ class Outgoing(Work):
 
 
 class Outbox:
-    """A tab's message queue.
+    """A chat's message queue, which all the tabs that show the chat share.
 
     A message is removed once its answer is saved. A failed message stays, so that its text is not lost.
     """
 
-    def __init__(self, chat: Chat, owner: Owner) -> None:
+    def __init__(self, chat: Chat, owner: Owner, chat_id: str) -> None:
+        self.owner, self.chat_id = owner, chat_id
+        self.actions = (
+            0  # counts the actions in this chat; a view reads the saved turns again when it changes
+        )
+        self.seen_at = time.monotonic()
         self._chat = chat
-        self._owner = owner
         self._lock = threading.Lock()
         self._messages: list[Outgoing] = []
         self._running = False
+        self._keys: set[str] = set()  # of every message that was ever accepted
+        self._senders: dict[int, str] = {}  # the tab that asked each turn
+        self._originals: dict[int, int] = {}  # for a turn that Retry made, the turn that was first retried
 
     @property
     def is_busy(self) -> bool:
         return self._running
 
-    def messages(self, chat_id: str | None = None) -> list[Outgoing]:
+    @property
+    def in_flight(self) -> int:
+        return sum(not message.ended.is_set() for message in self.messages())
+
+    def messages(self) -> list[Outgoing]:
         with self._lock:
-            return [message for message in self._messages if chat_id in (None, message.chat_id)]
+            return list(self._messages)
+
+    def fate(self, key: str) -> Literal["unsaved", "done"] | None:
+        """Return whether a message exists only in memory, or None if this outbox never had it."""
+        if any(message.key == key and not message.turn_id for message in self.messages()):
+            return "unsaved"
+        return "done" if key in self._keys else None
 
     def send(self, message: Outgoing) -> None:
         """Queue a message. A retry or an edit goes to the front, and stops the answer in progress."""
+        is_replacing = self._turn_to_replace(message) is not None
         with self._lock:
+            self._keys.add(message.key)
             # Drop failed messages whose turns were saved. The page shows the saved turns instead.
             self._messages = [other for other in self._messages if not (other.error and other.turn_id)]
-            if message.replacing is None:
+            if not is_replacing:
                 self._messages.append(message)
             else:
                 if any(message.repeats(other) and not other.error for other in self._messages):
@@ -125,16 +150,44 @@ class Outbox:
             if message.started:
                 message.stop.set()
 
+    def leave(self, tab_id: str) -> None:
+        """Stop one tab's messages. They are still saved, and can be retried.
+
+        Nothing can be saved until the model has loaded, so until then they keep waiting for their answers.
+        """
+        for message in self.messages():
+            if message.tab_id == tab_id and self._chat.model:
+                message.stop.set()
+
     def stop_all(self) -> None:
-        """Stop every message. Waiting messages are still saved, without an answer, and can be retried."""
         for message in self.messages():
             message.stop.set()
 
-    def wait(self, chat_id: str | None = None) -> None:
+    def wait(self) -> None:
         """Block until every stopped message is saved, which takes one engine step per message."""
-        for message in self.messages(chat_id):
+        for message in self.messages():
             if message.stop.is_set() and self._chat.model:
                 message.ended.wait()
+
+    def _turn_to_replace(self, message: Outgoing) -> int | None:
+        """Return the id that the message's turn has now, since Retry changes it, or None if it is gone.
+
+        Raise if replacing it would remove a turn that the sender has never seen.
+        """
+        if message.replacing is None:
+            return None
+        ids = [turn.id for turn in self._chat.history(self.owner).turns(self.chat_id)]
+        wanted = self._original(message.replacing)
+        removed = list(dropwhile(lambda each: self._original(each) != wanted, ids))
+        if any(
+            self._original(each) > message.last_seen and self._senders.get(each) != message.tab_id
+            for each in removed[1:]
+        ):
+            raise FrametalkError(CHANGED)
+        return removed[0] if removed else None
+
+    def _original(self, turn_id: int) -> int:
+        return self._originals.get(turn_id, turn_id)
 
     def _run(self) -> None:
         while True:
@@ -143,10 +196,8 @@ class Outbox:
                 if message is None:
                     self._running = False
                     return
-                # While the model loads or another tab is answering in this chat, the message keeps waiting
-                # and can still be withdrawn.
-                taken = self._chat.is_answering(message.chat_id, owner=self._owner)
-                message.started = self._chat.model is not None and not taken
+                # While the model loads, the message keeps waiting and can still be withdrawn.
+                message.started = self._chat.model is not None
             if message.started:
                 message.context.run(self._answer, message)
             else:
@@ -154,21 +205,31 @@ class Outbox:
 
     def _answer(self, message: Outgoing) -> None:
         try:
-            for event in self._chat.ask(
-                message.text,
-                message.uploads,
-                chat_id=message.chat_id,
-                settings=message.settings,
-                replacing=message.replacing,
-                owner=self._owner,
-                stop=message.stop,
-                on_progress=message.apply,
-                model_only=message.model_only,
-            ):
-                message.apply(event)
+            # An edit of a turn that has been undone becomes a new turn. A retry of one has nothing to do.
+            replacing = self._turn_to_replace(message)
+            if replacing or not message.is_retry:
+                self._ask(message, replacing)
         except Exception as error:
             message.fail(error)
         else:
             with self._lock:
                 self._messages.remove(message)
         message.ended.set()
+
+    def _ask(self, message: Outgoing, replacing: int | None) -> None:
+        for event in self._chat.ask(
+            message.text,
+            message.uploads,
+            chat_id=self.chat_id,
+            settings=message.settings,
+            replacing=replacing,
+            owner=self.owner,
+            stop=message.stop,
+            on_progress=message.apply,
+            model_only=message.model_only,
+        ):
+            if isinstance(event, Showing) and event.turn_id:
+                self._senders[event.turn_id] = message.tab_id
+                if replacing and message.is_retry:
+                    self._originals[event.turn_id] = self._original(replacing)
+            message.apply(event)

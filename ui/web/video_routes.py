@@ -1,11 +1,13 @@
 """Implements the routes for a video's transcript, for search, and for cutting out a frame or a region."""
 
 import io
+from pathlib import PurePath
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 
-from pipeline.conversation import Upload
+from pipeline.conversation import Passage, Upload
+from pipeline.evidence.captions import CaptionFormat, write_captions
 from pipeline.evidence.source import SourceName
 from pipeline.history import History
 from pipeline.media.region import Mark, read_mask
@@ -13,8 +15,9 @@ from pipeline.services import Services
 from pipeline.strings import clock
 from ui.server.auth import owner_of
 from ui.server.bodies import bounded_body
+from ui.web.downloads import download
+from ui.web.files import file_state
 from ui.web.media_routes import PLAYABLE, task_state, upload_of_kind
-from ui.web.view import file_state
 
 MAX_MASK_MB = 4
 PAGE_SIZE = 30  # search results
@@ -35,7 +38,12 @@ def video_routes(services: Services) -> APIRouter:
         state = task_state(track.task)  # Read the state first, so that a final reply has every line.
         if not state["pending"] and not state["failed"]:
             state["status"] = " ".join([track.empty_reason or track.origin, *track.notices])
-        return {**state, "lines": [_line(passage.start, passage.text) for passage in track.passages]}
+        return {**state, "lines": [_line(passage) for passage in track.passages]}
+
+    @router.get("/transcript.{form}")
+    def captions(request: Request, upload_id: str, form: CaptionFormat, subtitles: str = "") -> Response:
+        track = catalog.sources[SourceName.SPEECH].track(*video_and_subtitles(request, upload_id, subtitles))
+        return download(write_captions(track.passages, form), PurePath(track.video.name).stem, form)
 
     @router.get("/search")
     def search(
@@ -53,10 +61,7 @@ def video_routes(services: Services) -> APIRouter:
                 (match, rank, kind, track.passages[match.passage or 0]) for rank, match in enumerate(matches)
             ]
         hits.sort(key=lambda hit: (not hit[0].is_strong, hit[1]))
-        lines = [
-            _line(passage.start, passage.text) | {"kind": kind}
-            for *_, kind, passage in hits[: pages * PAGE_SIZE]
-        ]
+        lines = [_line(passage) | {"kind": kind} for *_, kind, passage in hits[: pages * PAGE_SIZE]]
         return {**state, "lines": lines, "more": len(hits) - len(lines)}
 
     @router.post("/cut")
@@ -71,5 +76,5 @@ def video_routes(services: Services) -> APIRouter:
     return router
 
 
-def _line(time: float, text: str) -> dict[str, object]:
-    return {"time": time, "label": clock(time), "text": text}
+def _line(passage: Passage) -> dict[str, object]:
+    return {"time": passage.start, "end": passage.end, "label": clock(passage.start), "text": passage.text}

@@ -1,28 +1,31 @@
-"""Renders a tab's state into the parts of the chat page."""
+"""Renders the parts of the chat page. A tab asks for them again and again, and gets those that changed."""
 
+import hashlib
 import json
+import threading
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from pipeline import FrametalkError, Progress, Span
-from pipeline.checks.wording import between
-from pipeline.conversation import Evidence, Shown, Upload, describe_times
+from pydantic import BaseModel, Field
+
+from pipeline.conversation import Upload, describe_times
 from pipeline.events import Turn
-from pipeline.evidence.subtitles import pair_subtitles
-from pipeline.media.strips import strip_count
-from pipeline.owner import LOCAL_OWNER
-from pipeline.planning.references import with_distinct_names
-from pipeline.strings import clock, pluralize
-from pipeline.turn import PREPARING_CHECKS
+from pipeline.owner import LOCAL_OWNER, Owner
+from pipeline.review.feedback import ChatFeedback
+from pipeline.strings import clock
+from pipeline.transfer import holdings
 from ui import wording
-from ui.server.policy import Policy
 from ui.server.templates import TEMPLATES, render
+from ui.web.files import files_state
 from ui.web.links import Linker
 from ui.web.markdown import render_answer
-from ui.web.outbox import Outgoing, Work
+from ui.web.outbox import Outbox, Outgoing
 from ui.web.tab import Tab
+from ui.web.tabs import Tabs
+
+CHATS_PER_PAGE = 40
 
 TEMPLATES.filters.update(
     answer=render_answer,
@@ -36,162 +39,170 @@ TEMPLATES.filters.update(
 )
 
 
-def file_state(upload: Upload) -> dict[str, object]:
-    return {
-        "id": upload.id,
-        "name": upload.name,
-        "kind": upload.info.kind,
-        "details": wording.describe_media(upload.info),
-        "duration": upload.info.duration,
-        "start": upload.info.start,
-        "has_picture": upload.info.has_picture,
-        "is_tall": upload.info.height > upload.info.width
-        and strip_count(upload.info.width, upload.info.height) > 1,
-        "is_cut": upload.info.origin is not None,
-    }
+class ViewRequest(BaseModel):
+    tab: str = Field(max_length=64)
+    chat: str = Field(pattern=r"^[0-9a-f]{16}$")
+    last: int = 0  # the id of the chat's last turn on the page, or 0 if it shows none
+    search: str = Field(default="", max_length=500)
+    pages: int = Field(default=1, ge=1, le=10**5)  # of the list of chats
+    hashes: dict[str, str] = {}  # of the parts that the page has
+    sent: list[str] = Field(default=[], max_length=1000)  # the keys of messages that it has not seen saved
+
+
+@dataclass(frozen=True)
+class Visitor:
+    owner: Owner
+    user: str  # the account's name, if somebody is signed in
+    browser_owners: Sequence[Owner]  # what this browser would be if nobody were
+
+
+@dataclass(frozen=True)
+class _Part:
+    html: str
+    hash: str
+    version: object = None  # the part is rendered again when this changes
+
+    @classmethod
+    def of(cls, html: str, version: object = None) -> "_Part":
+        return cls(html, hashlib.sha256(html.encode(errors="replace")).hexdigest()[:16], version)
+
+
+@dataclass
+class _Saved:
+    """What was last read from the database for one tab. An answer changes none of it until it ends."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    turns: list[Turn] = field(default_factory=list)
+    turns_part: _Part = field(default_factory=lambda: _Part.of(""))
+    chats_part: _Part = field(default_factory=lambda: _Part.of(""))
 
 
 class View:
-    """Renders one tab. This happens often during an answer, so saved turns are reread only on a change."""
+    def __init__(self, tabs: Tabs) -> None:
+        self._tabs, self._chat, self._store = tabs, tabs.chat, tabs.services.chats
+        self._saved = WeakKeyDictionary[Tab, _Saved]()
 
-    def __init__(self, tab: Tab, user: str, policy: Policy) -> None:
-        self._tab = tab
-        self._visitor = {
-            "user": user,
-            "is_guest": tab.owner.is_guest,
-            "goes_by_cookie": not user and tab.owner != LOCAL_OWNER,
-            "policy": policy,
-        }
-        self._version: object = None
-        self._turns: list[Turn] = []
-        self._title = ""
-        self._saved: dict[str, str] = {}
-
-    def parts(self, loading: Progress) -> dict[str, str]:
-        tab, model = self._tab, self._tab.chat.model
-        chat_id, draft_prefill = tab.chat_id, tab.draft_prefill
+    def update(self, visitor: Visitor, request: ViewRequest) -> dict[str, object]:
+        owner, model, loading = visitor.owner, self._chat.model, self._tabs.loading
+        tab, outbox = self._tabs.get(owner, request.tab), self._tabs.outbox(owner, request.chat)
+        prefill = work if (work := tab.draft_prefill) and work.chat_id == request.chat else None
+        # Read this before rendering, so that the last quick update shows the final state.
+        is_busy = bool(outbox.is_busy or tab.in_flight or model is None)
         # Copy the messages, because the outbox thread keeps updating them and the parts must be consistent.
-        messages = [replace(message) for message in tab.outbox.messages(chat_id)]
-        self._read_saved(chat_id, messages)
-        saved_ids = {turn.id for turn in self._turns}
+        messages = [replace(message) for message in outbox.messages()]
+        summary = self._store.summary(owner, request.chat)
+        is_deleted = bool(request.last) and summary is None
+        with (saved := self._saved.setdefault(tab, _Saved())).lock:
+            self._read_turns(saved, visitor, outbox, messages, is_deleted)
+            self._read_chats(saved, visitor, request)
+            turns, parts = saved.turns, {"turns": saved.turns_part, "chats": saved.chats_part}
+
         # Hide a message whose turn was removed by Undo while its answer is still stopping.
-        messages = [
-            message for message in messages if message.turn_id is None or message.turn_id in saved_ids
-        ]
+        saved_ids = {None, *(turn.id for turn in turns)}
+        messages = [message for message in messages if message.turn_id in saved_ids]
         live = next((message for message in messages if message.is_live), None)
         state = {
             "answering": live is not None,
-            "files": self._files([*messages, draft_prefill] if draft_prefill else messages),
-            "notices": [*draft_prefill.notices, draft_prefill.error] if draft_prefill else [],
+            "files": files_state(turns, [*messages, prefill] if prefill else messages),
+            "notices": [*prefill.notices, prefill.error] if prefill else [],
+            "last": request.last if is_deleted else turns[-1].id if turns else 0,
         }
-        return {
-            **self._saved,
-            "header": render("header", title=self._title, model=model, loading=loading),
-            "outbox": render("outbox", messages=messages, linker=self._linker, model=model, loading=loading),
+        sent = [turn.uploads for turn in turns if turn.uploads]
+        linked = [(message, Linker(message.text, sent, message.evidence)) for message in messages]
+        offered = holdings(self._tabs.services.database, *visitor.browser_owners) if visitor.user else None
+        title = summary.title if summary and turns else "New chat"
+        rendered = {
+            "navigation": render("navigation", **self._describe(visitor)),
+            "header": render("header", title=title, model=model, loading=loading),
+            "offer": render("offer", offered=offered, user=visitor.user),
+            "outbox": render("outbox", messages=linked, model=model, loading=loading),
             "controls": render("controls", live=live),
             "state": json.dumps(state),
         }
-
-    def _read_saved(self, chat_id: str, messages: Sequence[Outgoing]) -> None:
-        tab = self._tab
-        answering = tab.chat.is_answering(chat_id, owner=tab.owner)
-        version = (
-            tab.actions,
-            chat_id,
-            answering,
-            [(message.key, message.turn_id, message.error) for message in messages],
-        )
-        if version == self._version:
-            return
-        self._version = version
-        self._turns = tab.history.turns(chat_id)
-        chats = tab.history.chats()
-        self._title = next((chat.title for chat in chats if chat.id == chat_id), "New chat")
-        live = {message.turn_id for message in messages}
-        turns = [turn for turn in self._turns if turn.id not in live]
-        starting = any(message.is_live and not message.turn_id for message in messages)
-        if starting and turns and turns[-1].answer is None:
-            turns.pop()  # The turn was just saved, and its message does not have the turn id yet.
-        is_idle = all(message.error and not message.turn_id for message in messages)
-        self._saved = {
-            "chats": render("chats", chats=chats, open_id=chat_id, **self._visitor),
-            "turns": render(
-                "turns",
-                turns=turns,
-                linker=self._linker,
-                is_idle=is_idle,
-                is_empty=not messages,
-                answering=answering,
-                ratings=tab.feedback.ratings(),
-                **self._visitor,
-            ),
+        parts |= {name: _Part.of(html) for name, html in rendered.items()}
+        outboxes = self._tabs.outboxes(owner) if request.sent else []
+        return {
+            "busy": is_busy,
+            "parts": {
+                name: part.html for name, part in parts.items() if part.hash != request.hashes.get(name)
+            },
+            "hashes": {name: part.hash for name, part in parts.items()},
+            "sent": {
+                key: next(filter(None, (each.fate(key) for each in outboxes)), "lost") for key in request.sent
+            },
         }
 
-    def _linker(self, turn_id: int | None, question: str, evidence: Sequence[Evidence]) -> Linker:
-        return Linker(question, [turn.uploads for turn in self._turns if turn.id <= (turn_id or 0)], evidence)
+    def _read_turns(
+        self, saved: _Saved, visitor: Visitor, outbox: Outbox, messages: Sequence[Outgoing], is_deleted: bool
+    ) -> None:
+        owner, chat_id = visitor.owner, outbox.chat_id
+        answering = self._chat.is_answering(chat_id, owner=owner)
+        stages = [(message.key, message.turn_id, message.error) for message in messages]
+        version = (
+            chat_id,
+            self._store.version(owner, chat_id),
+            outbox.actions,
+            answering,
+            stages,
+            is_deleted,
+        )
+        if version == saved.turns_part.version:
+            return
+        saved.turns = self._store.turns(owner, chat_id)
+        in_outbox = {message.turn_id for message in messages}
+        turns = [turn for turn in saved.turns if turn.id not in in_outbox]
+        is_starting = any(message.is_live and not message.turn_id for message in messages)
+        if is_starting and turns and turns[-1].answer is None:
+            turns.pop()  # The turn was just saved, and its message does not have the turn id yet.
+        html = render(
+            "turns",
+            turns=list(zip(turns, _linkers(turns), strict=True)),
+            is_idle=all(message.error and not message.turn_id for message in messages),
+            is_empty=not messages,
+            is_deleted=is_deleted,
+            answering=answering,
+            ratings=ChatFeedback(self._tabs.services, owner).ratings(),
+            **self._describe(visitor),
+        )
+        saved.turns_part = _Part.of(html, version)
 
-    def _files(self, works: Sequence[Work]) -> dict[str, dict[str, object]]:
-        """Return the state of each file, keyed by upload id, in the order of the conversation."""
-        files = {shown.upload.id: _shown_state(shown) for turn in self._turns for shown in turn.media}
-        for work in works:
-            files |= {upload.id: file_state(upload) for upload in work.uploads if upload.id not in files}
-            files |= {shown.upload.id: _shown_state(shown) for shown in work.media or ()}
-            for upload in work.uploads:
-                files[upload.id] |= _status(work, upload)
-        all_evidence = [*(turn.evidence for turn in self._turns), *(work.evidence for work in works)]
-        for evidence in (evidence for of_turn in all_evidence for evidence in of_turn):
-            if evidence.spans or not (
-                evidence.times or evidence.passages or evidence.screen_text or evidence.named_times
-            ):
-                files[evidence.upload.id]["marks"] = list(
-                    map(_mark, evidence.spans)
-                )  # the latest search wins
-        sent = [*(turn.uploads for turn in self._turns), *(work.uploads for work in works)]
-        for upload in chain(*with_distinct_names(sent)):
-            files[upload.id]["name"] = upload.name
-        # A pairing error is reported on the message that has the subtitle file.
-        with suppress(FrametalkError):
-            for video_id, subtitles in pair_subtitles(sent).items():
-                files[video_id]["subtitles"] = subtitles.id
-        return files
+    def _read_chats(self, saved: _Saved, visitor: Visitor, request: ViewRequest) -> None:
+        limit = request.pages * CHATS_PER_PAGE
+        chats = self._store.summaries(visitor.owner, limit + 1)
+        version = (
+            chats,
+            request.chat,
+            request.search,
+            limit,
+            request.search and self._store.count(visitor.owner),
+        )
+        if version == saved.chats_part.version:
+            return
+        if request.search.split():
+            chats = self._store.summaries(visitor.owner, limit + 1, request.search.split())
+        html = render(
+            "chats",
+            chats=chats[:limit],
+            has_more=len(chats) > limit,
+            search=request.search,
+            open_id=request.chat,
+            **self._describe(visitor),
+        )
+        saved.chats_part = _Part.of(html, version)
+
+    def _describe(self, visitor: Visitor) -> dict[str, Any]:
+        return {
+            "user": visitor.user,
+            "is_guest": visitor.owner.is_guest,
+            "goes_by_cookie": not visitor.user and visitor.owner != LOCAL_OWNER,
+            "policy": self._tabs.policy,
+        }
 
 
-def _shown_state(shown: Shown) -> dict[str, object]:
-    if shown.times:
-        summary = pluralize(len(shown.times), "frame")
-    elif not shown.upload.info.has_picture:
-        summary = "the model gets its transcript"
-    elif shown.strips > 1:
-        summary = pluralize(shown.strips, "strip")
-    else:
-        rows, columns = shown.tiles
-        summary = "seen whole" if shown.tiles == (1, 1) else f"{columns}x{rows} tiles and an overview"
-    frames = [{"time": time, "label": clock(time)} for time in shown.times]
-    return {**file_state(shown.upload), "frames": frames, "seen": summary}
-
-
-def _mark(span: Span) -> dict[str, object]:
-    how = span.source if span.sure else f"possibly {span.source}"
-    return {
-        "start": span.start,
-        "end": span.end,
-        "sure": span.sure,
-        "label": f"{between(span.start, span.end)} {how}: {span.text}",
-    }
-
-
-def _status(work: Work, upload: Upload) -> dict[str, object]:
-    progress = work.progress
-    if progress and progress.stage == PREPARING_CHECKS:  # a question need not wait for this
-        return {"status": "Ready"}
-    if progress and progress.file == upload.name:
-        if progress.stage == "Checking":
-            return {"status": str(progress)}
-        return {"status": str(progress), "watched": progress.done - 1 if progress.stage == "Watching" else 0}
-    if isinstance(work, Outgoing) or work.error:
-        return {}
-    if work.ended.is_set():
-        return {"status": "Ready"}
-    names = [upload.name for upload in work.uploads]
-    is_past = progress and progress.file in names and names.index(upload.name) < names.index(progress.file)
-    return {"status": "Ready"} if is_past else {"status": "Waiting", "watched": 0}
+def _linkers(turns: Sequence[Turn]) -> list[Linker]:
+    """Return each turn's linker. Turns without files share one list, which keeps a long chat linear."""
+    linkers, sent = [], list[list[Upload]]()
+    for turn in turns:
+        sent = [*sent, turn.uploads] if turn.uploads else sent
+        linkers.append(Linker(turn.question, sent, turn.evidence))
+    return linkers

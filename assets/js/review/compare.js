@@ -1,7 +1,8 @@
 // Runs the Compare page. The server answers in the background, so a reload loses nothing.
 
-import { $, fill, make, showProblem } from "../dom.js";
-import { upload } from "../server.js";
+import { $, fill, make } from "../dom.js";
+import { showProblem } from "../problems.js";
+import { upload } from "../uploads.js";
 import { inTurn, request, sleep } from "./requests.js";
 import * as parts from "./sheet.js";
 

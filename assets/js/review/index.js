@@ -1,7 +1,8 @@
 // Runs the Reviews page, which starts runs and lists the visitor's reviews.
 
-import { $, fill, make, showProblem } from "../dom.js";
-import { upload } from "../server.js";
+import { $, fill, make } from "../dom.js";
+import { showProblem } from "../problems.js";
+import { upload } from "../uploads.js";
 import { inTurn, request, sleep } from "./requests.js";
 
 const UPDATE_MS = 1000;

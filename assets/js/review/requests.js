@@ -1,15 +1,12 @@
-import { showProblem } from "../dom.js";
+import * as network from "../network.js";
+import { showProblem } from "../problems.js";
+import * as roving from "../roving.js";
 
-/** Send a request and resolve to its JSON reply, or reject with the server's error message. */
-export async function request(method, url, body) {
-  const options = { method, body: body && JSON.stringify(body), keepalive: method === "PUT" };
-  const response = await fetch(url, options).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  const reply = await response.json().catch(() => null);
-  if (!response.ok) throw new Error(reply?.error ?? `The server answered with status ${response.status}.`);
-  return reply;
-}
+export const { sleep } = network;
+
+export const request = (method, url, json) => network.request(method, url, { json });
+
+roving.start();
 
 let previous = Promise.resolve();
 
@@ -18,5 +15,3 @@ export function inTurn(work) {
   previous = previous.then(work).catch((error) => showProblem(error.message));
   return previous;
 }
-
-export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));

@@ -137,7 +137,7 @@ CREATE INDEX chats_by_owner ON chats (owner, updated);
 CREATE INDEX uploads_by_hash ON uploads (sha256);
 CREATE INDEX turns_by_chat ON turns (chat_id);
 CREATE INDEX parts_by_upload ON parts (upload_id);
-CREATE TRIGGER turns_are_immutable BEFORE UPDATE ON turns
+CREATE TRIGGER turns_are_immutable BEFORE UPDATE OF id, chat_id, question, model, settings, created, answered_by ON turns
                 BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END;
 CREATE TRIGGER parts_are_immutable BEFORE UPDATE ON parts
                 BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END;

@@ -56,12 +56,10 @@ def test_a_person_signs_in_chats_and_signs_out(serve, chat, profile):
         page.get_by_label("Password").fill(password)
         page.keyboard.press("Enter")
         expect(page.get_by_text(outcome)).to_be_visible()
-    asked = []
-    context.on("request", lambda request: asked.append(request.url))
     tab = Tab(context, url)
     tab.attach(CAT)
     tab.ask("say mine")
-    export = tab.page.locator(".menu a").first.get_attribute("href")
+    export = tab.page.locator("#chats .menu a").first.get_attribute("href")
     picture = tab.page.locator(".sent-file img").get_attribute("src")
     same, other = signed_in(url, "second", "twö"), signed_in(url, "first", "one:1")
     assert [client.get(path).status_code for client in (same, other) for path in (export, picture)] == [
@@ -70,8 +68,11 @@ def test_a_person_signs_in_chats_and_signs_out(serve, chat, profile):
         404,
         404,
     ]
-    stream = next(address for address in asked if "queue/data" in address)
-    assert other.get(stream).status_code == 404
+    wanted = {"tab": "1", "chat": tab.page.url.partition("chat=")[2]}
+    assert ["say mine" in client.post("/page/state", json=wanted).text for client in (same, other)] == [
+        True,
+        False,
+    ]
     tab.press("Sign out")
     expect(tab.page.get_by_label("Password")).to_be_visible()
     assert context.request.get(f"{url}/{export}").status == 401

@@ -113,3 +113,26 @@ def test_the_draft_and_its_files_outlive_a_reload(tab):
     tab.press("Send")
     expect(tab.questions).to_have_text(["Look"])
     expect(tab.answers).to_contain_text(["I see 6 pictures"])
+
+
+def test_each_bad_file_gets_its_own_message(serve, chat, visit, tmp_path):
+    tab = visit(serve(chat, visitor_mb=5))
+    for name, data in [("a.mp4", b""), ("b.pdf", b"%PDF-1.4\n"), ("big.mp4", bytes(6 * 10**6))]:
+        (tmp_path / name).write_bytes(data)
+    (tmp_path / "holiday").mkdir()
+    uploaded = []
+    tab.page.on("request", lambda request: uploaded.append(request.url.partition("uploads?name=")[2]))
+    # Only the browser's own protocol can drop a real folder.
+    paths = [str(tmp_path / name) for name in ("a.mp4", "b.pdf", "big.mp4", "holiday")]
+    session = tab.page.context.new_cdp_session(tab.page)
+    for step in ("dragEnter", "dragOver", "drop"):
+        data = {"items": [], "files": paths, "dragOperationsMask": 1}
+        session.send("Input.dispatchDragEvent", {"type": step, "x": 600, "y": 300, "data": data})
+    for text in (
+        "a.mp4: the file is empty",
+        "b.pdf: it is a PDF",
+        "big.mp4 was not attached",
+        "holiday: it is a folder",
+    ):
+        expect(tab.problem).to_contain_text(text)
+    assert sorted(filter(None, uploaded)) == ["a.mp4", "b.pdf"]

@@ -42,7 +42,7 @@ def test_a_checked_answer_has_links_and_marks_and_the_model_can_be_asked_instead
 
 def test_enter_in_the_search_box_checks_the_frames_and_markup_stays_text(tab, clip):
     tab.attach(clip)
-    box = tab.page.get_by_role("searchbox")
+    box = tab.page.get_by_label("Search this file")
     for number, (phrase, marks) in enumerate([("<b>ripe</b> lime", 2), ("lemon", 0)], 1):
         box.fill(phrase)
         box.press("Enter")
@@ -55,7 +55,7 @@ def test_all_search_results_can_be_paged_through(tab, clip):
     cues = (f"1\n00:00:0{n // 5},{n % 5 * 200:03} --> 00:00:09,900\nTide number {n}\n\n" for n in range(45))
     clip.with_suffix(".srt").write_text("".join(cues))
     tab.attach(clip, clip.with_suffix(".srt"))
-    tab.page.get_by_role("searchbox").fill("tide")
+    tab.page.get_by_label("Search this file").fill("tide")
     tab.page.get_by_role("button", name="Show more (15 left)").click(timeout=90_000)
     expect(tab.page.locator("#lines .more")).to_have_count(0)
     expect(tab.page.locator("#lines time")).to_have_count(45)

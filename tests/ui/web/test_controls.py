@@ -4,7 +4,6 @@ import pytest
 from playwright.sync_api import expect
 
 from pipeline import Chat
-from tests.support.browser import Tab
 from tests.support.events import wait_until
 from tests.support.files import CAT
 
@@ -48,18 +47,6 @@ def test_editing_an_earlier_message_during_an_answer_keeps_its_file_and_the_draf
     expect(tab.box).to_have_value("half a thought")
 
 
-def test_an_edit_of_a_turn_that_was_retried_meanwhile_is_not_lost(tab):
-    tab.ramble()
-    tab.press("Edit")
-    expect(tab.box).to_have_value("ramble")
-    turn = tab.page.locator("#controls [data-action=retry]")
-    before = turn.get_attribute("data-turn")
-    tab.press("Retry")
-    expect(turn).not_to_have_attribute("data-turn", before)
-    tab.send("say edited")
-    expect(tab.page.locator(".failed")).to_contain_text("say edited")
-
-
 def test_undo_during_an_answer_puts_the_message_back(tab):
     tab.ask("say first")
     tab.attach(CAT)
@@ -79,7 +66,7 @@ def test_new_chat_during_an_answer_stops_it_and_loses_nothing(tab):
     expect(tab.page.locator(".welcome")).to_be_visible()
     tab.ask("say fresh")
     expect(tab.questions).to_have_text(["say fresh"])
-    tab.press("ramble")
+    tab.open("ramble")
     expect(tab.questions).to_have_text(["ramble", "say early"])
     expect(tab.figures).to_contain_text(["Stopped", "Stopped"])
 
@@ -95,8 +82,8 @@ def test_copy_takes_the_raw_text_during_and_after_an_answer(tab):
 
 def test_closing_the_tab_stops_the_work_and_saves_the_answer(tab, parrot):
     tab.ramble()
-    other = Tab(tab.page.context, tab.page.url)
-    expect(other.figures).to_have_text(["Being answered in another tab"])
+    other = tab.beside()
+    expect(other.streaming).to_contain_text("and on")
     other.send("say next")
     expect(other.page.locator(".waiting")).to_contain_text("Queued")
     tab.page.close()
@@ -138,7 +125,7 @@ def test_settings_are_folded_away_reach_the_model_and_are_remembered(tab, chat):
     tab.page.get_by_label("Seed").fill("many")
     tab.box.fill("say one two three")
     tab.press("Send")
-    expect(tab.problem).to_contain_text("The setting seed cannot be 'many'")
+    expect(tab.problem).to_contain_text("The setting seed cannot be 'many': it must be a whole number.")
     tab.page.get_by_label("Seed").fill("7")
     tab.press("Send")
     expect(tab.answers).to_have_text(["one two"])
@@ -205,6 +192,6 @@ def test_an_example_is_one_click_and_the_page_fits_the_screen(url, visit, width,
     tab = visit(url, viewport={"width": width, "height": 700})
     tab.page.get_by_role("button", name="Describe this").click()
     expect(tab.answers).to_contain_text(["I see 16 pictures"])
-    for part in (tab.box, tab.page.locator("#player"), tab.figures):
+    for part in (tab.box, tab.page.locator("#player"), tab.page.locator(".author")):
         expect(part).to_be_in_viewport(ratio=0.99)
     assert tab.page.evaluate("document.documentElement.scrollWidth") == width

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+from pipeline.media.subtitles import read_subtitles
 from tests.support.files import (
     CAT,
     SCENES,
@@ -55,7 +56,7 @@ def test_the_transcript_seeks_can_be_searched_and_reaches_the_model(
     expect_time(tab, 4.5)
     expect(lines.last).to_have_class("current")
 
-    tab.page.get_by_role("searchbox").fill("rockets")
+    tab.page.get_by_label("Search this file").fill("rockets")
     expect(lines).to_have_text(["0:01A rocket waits."])
     tab.ask("Well?")
     tab.page.locator(".heard summary").click()
@@ -120,6 +121,7 @@ def test_a_marked_region_is_cut_from_the_original_and_takes_the_photos_place(tab
     expect(tab.page.locator("#tray small")).to_contain_text(["Region"])
     expect(tab.attached).to_have_count(1)
     tab.ask("What is this?")
+    expect(tab.page.locator("#file-details")).to_contain_text("Region")
 
     (turn,) = tab.page.evaluate(
         "fetch(`page/chats/${new URL(location).searchParams.get('chat')}.json`).then(r => r.json())"
@@ -135,7 +137,7 @@ def test_a_marked_region_is_cut_from_the_original_and_takes_the_photos_place(tab
 def test_a_photo_has_no_video_tools(tab):
     tab.attach(CAT)
     expect(tab.page.locator("#tools button:visible")).to_have_text(["Mark a region"])
-    expect(tab.page.get_by_role("searchbox")).to_be_hidden()
+    expect(tab.page.get_by_label("Search this file")).to_be_hidden()
 
 
 def picture_in(tab, selector):
@@ -196,7 +198,7 @@ def test_sound_alone_is_played_searched_and_asked_about(tab, tmp_path, name, cod
     lines = tab.page.locator("#lines button")
     expect(lines).to_have_count(2)
     expect(tab.page.locator("#tools button:visible")).to_have_text(["Start a range"])
-    tab.page.get_by_role("searchbox").fill("Call Ana")
+    tab.page.get_by_label("Search this file").fill("Call Ana")
     expect(lines.first).to_contain_text("Call Ana.")
     lines.first.click()
     expect_time(tab, 2)
@@ -214,3 +216,22 @@ def test_a_long_screenshot_scrolls_at_a_readable_size(tab, tmp_path):
     for selector in ("#still", "#marking img"):
         box = tab.page.locator(selector).bounding_box()
         assert box["width"] > 300 and box["height"] / box["width"] == pytest.approx(6000 / 720, 0.01)
+
+
+def test_the_transcript_is_captioned_follows_playback_and_is_downloaded(tab, tmp_path):
+    (subtitles := tmp_path / "captions.srt").write_text(SRT)
+    tab.attach(SCENES, subtitles)
+    expect(tab.page.locator("#lines button")).to_have_count(2)
+    tab.page.evaluate("player.muted = true; player.currentTime = 4; player.play()")
+    caption = "player.textTracks[0].activeCues[0]?.getCueAsHTML().textContent"
+    tab.page.wait_for_function(f"{caption} == '5 < 6 & <script>'")
+    expect(tab.page.locator("#lines .current")).to_contain_text("5 < 6")
+
+    saved = {}
+    for label in ("SRT", "VTT", "text"):
+        with tab.page.expect_download() as download:
+            tab.page.locator("#downloads").get_by_text(label).click()
+        saved[download.value.suggested_filename] = download.value.path()
+    assert saved["three-scenes.txt"].read_text() == "[0:01] A rocket waits.\n[0:04] 5 < 6 & <script>\n"
+    for name in ("three-scenes.srt", "three-scenes.vtt"):
+        assert read_subtitles(saved[name], name) == read_subtitles(subtitles, name)

@@ -33,7 +33,7 @@ def compare_routes(review_service: ReviewService, live: LiveComparisons) -> APIR
     def compare_page(request: Request, review_id: str) -> Response:
         if review_id != personal_id(owner_of(request), "live"):
             return RedirectResponse("../compare")
-        return page("compare", names=list(review_service.candidates), has_chat=True)
+        return page(request, "compare", names=list(review_service.candidates), has_chat=True)
 
     @router.post("/turns")
     def ask(request: Request) -> int:

@@ -44,7 +44,7 @@ def judge_routes(pictures: PictureStore, review_of: Callable[[Request], Review],
 
     @router.get("/")
     def judge_page(request: Request) -> Response:
-        return page("judge", review=review_of(request), user=user_of(request), has_chat=has_chat)
+        return page(request, "judge", review=review_of(request), has_chat=has_chat)
 
     @router.get("/sheets")
     def listing(request: Request, which: Filter = "all", tag: str = "") -> dict[str, object]:
@@ -69,6 +69,7 @@ def judge_routes(pictures: PictureStore, review_of: Callable[[Request], Review],
         review, reviewer = review_of(request), reviewer_of(request)
         review_results = ReviewResults(review) if is_revealed(request) else None
         return page(
+            request,
             "summary",
             review=review,
             review_results=review_results,

@@ -11,10 +11,11 @@ from pipeline.review.judging import CaseView, Side
 from pipeline.settings import describe_setting_error
 from pipeline.strings import clock
 from ui import wording
+from ui.server.auth import user_of
 from ui.server.bodies import body_of
 from ui.server.templates import render
+from ui.web.files import file_state
 from ui.web.markdown import render_answer
-from ui.web.view import file_state
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -31,9 +32,9 @@ def parse_body(request: Request, model: type[Body]) -> Body:
         ) from error
 
 
-def page(name: str, root: str = "../../", **values: Any) -> HTMLResponse:
+def page(request: Request, name: str, root: str = "../../", **values: Any) -> HTMLResponse:
     """Render a review page. `root` is the relative URL of the server's root, which a proxy may move."""
-    html = render(f"review/{name}", root=root, page=name, **values)
+    html = render(f"review/{name}", root=root, page=name, user=user_of(request), **values)
     return HTMLResponse(html, headers=UNCACHED)
 
 

@@ -75,8 +75,8 @@ def run_routes(review_service: ReviewService, uploads: UploadStore) -> APIRouter
             raise HTTPException(429, f"You have {MAX_RUNS} runs under way; wait for one, or stop it.")
 
     @router.get("/")
-    def index() -> Response:
-        return page("index", root="../", names=list(review_service.candidates), has_chat=True)
+    def index(request: Request) -> Response:
+        return page(request, "index", root="../", names=list(review_service.candidates), has_chat=True)
 
     @router.get("/list")
     def listed(request: Request) -> list[dict[str, object]]:
