@@ -68,7 +68,7 @@ def page_and_terminal_rates(settings: Settings, url: str, runs: int) -> Iterator
                 page.wait_for_function(
                     "() => document.querySelector('.saved .figures')", polling=2000, timeout=300_000
                 )
-                figures = page.locator(".saved .figures").inner_text()
+                figures = page.locator(".saved .figures").text_content() or ""
             yield float(re.findall(r"(\d+) tokens/s", figures)[0]), in_terminal
 
 

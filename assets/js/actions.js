@@ -9,6 +9,7 @@ import { request } from "./network.js";
 import * as player from "./player.js";
 import * as pointing from "./pointing.js";
 import { showProblem } from "./problems.js";
+import { scrollToEnd } from "./scrolling.js";
 import { act, currentPlace, list } from "./server.js";
 import * as stage from "./stage.js";
 import { isCompact, toggleFold, unfold } from "./viewport.js";
@@ -16,10 +17,6 @@ import { isCompact, toggleFold, unfold } from "./viewport.js";
 /** Close the sidebar, which covers the page on a phone. */
 export function closeSidebar() {
   $("#sidebar.open .toggle-button")?.click();
-}
-
-export function scrollToEnd() {
-  $("#transcript").scrollTop = $("#transcript").scrollHeight;
 }
 
 async function takeBack(reply) {

@@ -1,12 +1,13 @@
 // Connects the page's elements to their modules. Gradio calls `start` once the composer exists.
 
 import * as pointing from "./pointing.js";
-import { actions, announce, closeSidebar, scrollToEnd, switchChat } from "./actions.js";
+import { actions, announce, closeSidebar, switchChat } from "./actions.js";
 import { $ } from "./dom.js";
 import * as draft from "./draft.js";
 import { fillFrame } from "./hub.js";
 import { addProblem } from "./problems.js";
 import * as roving from "./roving.js";
+import * as scrolling from "./scrolling.js";
 import { act, follow, list, openFromAddress } from "./server.js";
 import * as stage from "./stage.js";
 import * as viewport from "./viewport.js";
@@ -34,7 +35,7 @@ export async function start() {
   listenForFiles();
   listenForSearches();
   listenForTyping(render);
-  followTranscript();
+  scrolling.start();
   addEventListener("popstate", () => switchChat(openFromAddress));
 
   if (viewport.isCompact()) closeSidebar();
@@ -120,18 +121,4 @@ function listenForTyping(render) {
     event.preventDefault();
     actions.send().then(render);
   });
-}
-
-/** Keep the transcript scrolled to the end while an answer grows, unless the user has scrolled up. */
-function followTranscript() {
-  const transcript = $("#transcript");
-  let pinned = true;
-  let lastTop = 0;
-  transcript.addEventListener("scroll", () => {
-    const atEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 24;
-    if (atEnd || transcript.scrollTop < lastTop) pinned = atEnd;
-    lastTop = transcript.scrollTop;
-  });
-  const observer = new ResizeObserver(() => pinned && scrollToEnd());
-  for (const element of [transcript, $("#turns"), $("#outbox")]) observer.observe(element);
 }

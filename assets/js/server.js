@@ -100,6 +100,7 @@ export async function follow(onState) {
 function showState(state, onState) {
   place = { ...place, last: state.last };
   // After Back, the address names another chat before that chat is open.
-  if (new URL(location).searchParams.get("chat") === place.chat) history.replaceState({ last: state.last }, "");
+  const isAddressed = new URL(location).searchParams.get("chat") === place.chat;
+  if (isAddressed && history.state?.last !== state.last) history.replaceState({ last: state.last }, "");
   onState(state);
 }

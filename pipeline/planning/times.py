@@ -134,6 +134,7 @@ LIST = rf"(?:(?:{TIME}|{NUMBER}){AND}){{0,7}}?{TIME}(?:{AND}{TIME}){{0,7}}"
 # The forms are tried in this order, and the words of one that is read are not offered to the next.
 FORMS: list[tuple[str, Read]] = [
     (rf"\b(the )?({AMOUNT}) (before|after|from) {ROUGHLY}({CLOCK}|{EDGE})", _Reader.offset),
+    (rf"\b(after) {ENDPOINT},? (?:and|but) before {ENDPOINT}", _Reader.range),
     (rf"\b(between) {ENDPOINT} ?(?:and|&|{TO}) ?{ENDPOINT}{MEASURES_SOMETHING_ELSE}", _Reader.range),
     (
         rf"(\b(?:from|at|in|during|around) |[从從在] ?|(?=minutes? \d|seconds? \d|{TIME} ?から))?"
@@ -179,6 +180,7 @@ FORMS: list[tuple[str, Read]] = [
         rf"({CLOCK}|{NUMBER}m ?\d\ds?\b|\bminute \d+\b|{NUMBER} minutes \d+ seconds(?= ?[^\0-~]))",
         _Reader.bare,
     ),
+    (rf"\b(?:what|how) about ({AMOUNT})", _Reader.bare),
     (r"\bat (\d{1,2}\.[0-5]\d|\d{1,4})(?= ?[?,!]|\.?$)", _Reader.without_unit),
 ]
 

@@ -52,6 +52,7 @@ class LimitsMiddleware:
             return await self._app(scope, receive, send)
         path, owner, policy = scope["path"], owner_of(HTTPConnection(scope)), self._policy
         is_heavy = path in (*UPLOAD_PATHS, *QUESTION_PATHS, *RUN_PATHS) or path.endswith("/cut")
+        is_heavy &= path != UPLOAD_CHECK_PATH
         if is_heavy and (
             self._in_flight[owner] >= policy.visitor_queue or self._in_flight.total() >= policy.queue
         ):

@@ -17,10 +17,9 @@ from pipeline.settings import describe_setting_error
 from pipeline.transfer import holdings, transfer
 from ui.server.recovery import recovered_owner
 from ui.web.files import file_state
-from ui.web.outbox import CHANGED, Outgoing
+from ui.web.outbox import CHANGED, MAX_CHAT_ID, Outgoing
 from ui.web.tabs import Tabs
 
-CHAT_ID = r"^([0-9a-f]{16})?$"
 # Guests cannot use these actions, because what they store would not expire with the guest's chats.
 NOT_FOR_GUESTS = ("rate", "note", "collect", "adopt", "recover")
 GUEST_MAX_TOKENS = 1024  # the cap on a guest's max_tokens
@@ -35,7 +34,7 @@ class Action(BaseModel):
         | Literal["rename", "delete", "rate", "note", "collect", "adopt", "recover"]
     )
     tab: str = Field(max_length=64)
-    chat: str = Field(pattern=CHAT_ID)
+    chat: str = Field(max_length=MAX_CHAT_ID)
     last: int = 0  # the id of the chat's last turn on the page, or 0 if it showed none
     key: str = Field(default_factory=lambda: secrets.token_hex(8), max_length=64)  # names a sent message
     target: str = ""  # a chat id, a message's key, a rating ("up" or "down"), a suite name or a token
@@ -89,7 +88,7 @@ class _Performer:
 
     def open(self) -> Reply:
         """Switch chats. An unknown id starts a new chat, unless the page saw it before it was deleted."""
-        target, uploads = self.action.target[:16], self._uploads()
+        target, uploads = self.action.target[:MAX_CHAT_ID], self._uploads()
         if target != self.action.chat:
             self.tab.stop_prefill()
             self.outbox.leave(self.tab.id)
@@ -150,7 +149,7 @@ class _Performer:
         self._history.rename(self.action.target, self.action.text)
 
     def delete(self) -> Reply:
-        outbox = self.tabs.outbox(self.owner, self.action.target[:16])
+        outbox = self.tabs.outbox(self.owner, self.action.target[:MAX_CHAT_ID])
         unsent = [outbox.withdraw(message.key) for message in outbox.messages()]
         if is_open := outbox is self.outbox:
             self.tab.stop_prefill()

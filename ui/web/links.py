@@ -29,6 +29,7 @@ class Linker:
         if len(long_enough) != 1:
             return None
         (video,) = long_enough
-        # A span's start is printed to the nearest second, at which the thing may not have appeared yet.
+        # A span's edges are printed to the nearest second, which may still lie before them.
         spans = [span for each in self.evidence if each.upload.sha256 == video.sha256 for span in each.spans]
-        return video, next((span.start for span in spans if round(span.start) == time), time)
+        edges = [*(span.start for span in spans), *(span.end for span in spans)]
+        return video, next((edge for edge in edges if round(edge) == time), time)

@@ -15,6 +15,7 @@ from pipeline.owner import Owner
 
 log = logging.getLogger(__name__)
 
+MAX_CHAT_ID = 200  # characters; a Python program may choose its own ids, and the desktop lists its chats
 CHANGED = "This chat has a newer message from another tab, which that would remove, so nothing was changed."
 
 

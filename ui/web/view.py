@@ -21,7 +21,7 @@ from ui.server.templates import TEMPLATES, render
 from ui.web.files import files_state
 from ui.web.links import Linker
 from ui.web.markdown import render_answer
-from ui.web.outbox import Outbox, Outgoing
+from ui.web.outbox import MAX_CHAT_ID, Outbox, Outgoing
 from ui.web.tab import Tab
 from ui.web.tabs import Tabs
 
@@ -41,7 +41,7 @@ TEMPLATES.filters.update(
 
 class ViewRequest(BaseModel):
     tab: str = Field(max_length=64)
-    chat: str = Field(pattern=r"^[0-9a-f]{16}$")
+    chat: str = Field(max_length=MAX_CHAT_ID)
     last: int = 0  # the id of the chat's last turn on the page, or 0 if it shows none
     search: str = Field(default="", max_length=500)
     pages: int = Field(default=1, ge=1, le=10**5)  # of the list of chats

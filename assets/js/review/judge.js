@@ -1,6 +1,7 @@
 // Runs the Judge page, which shows one case at a time and saves every change immediately.
 
-import { $, confirmed, make, showProblem } from "../dom.js";
+import { $, confirmed, make } from "../dom.js";
+import { showProblem } from "../problems.js";
 import { memory } from "../memory.js";
 import { inTurn, request } from "./requests.js";
 import * as parts from "./sheet.js";

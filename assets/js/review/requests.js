@@ -4,7 +4,9 @@ import * as roving from "../roving.js";
 
 export const { sleep } = network;
 
-export const request = (method, url, json) => network.request(method, url, { json });
+const TIMEOUT_MS = 300_000; // a suite's table can be 20 MB
+
+export const request = (method, url, json) => network.request(method, url, { json, timeout: TIMEOUT_MS });
 
 roving.start();
 

@@ -39,7 +39,7 @@ export function side(sheet, index, isRaw = false) {
   return make(
     "div",
     { className: "side", role: "group", ariaLabel: place },
-    make("h4", {}, name ?? place, ...marks),
+    make("h3", {}, name ?? place, ...marks),
     make("div", { dir: "auto", ...body }),
     ...(error ? [make("p", { className: "error" }, error)] : []),
     make("div", { className: "frames" }, ...frames.map((frame) => thumbnail(sheet, frame))),

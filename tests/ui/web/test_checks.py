@@ -59,3 +59,10 @@ def test_all_search_results_can_be_paged_through(tab, clip):
     tab.page.get_by_role("button", name="Show more (15 left)").click(timeout=90_000)
     expect(tab.page.locator("#lines .more")).to_have_count(0)
     expect(tab.page.locator("#lines time")).to_have_count(45)
+
+
+def test_a_link_goes_to_where_the_thing_has_appeared(tab, tmp_path):
+    tab.attach(coloured_video(tmp_path / "clip.mp4", ("wall", 3.25), ("lime", 3), ("wall", 2)))
+    tab.ask("When is there a lime?")
+    link = tab.answers.get_by_role("link", name="0:03")
+    assert 3.25 <= float(link.get_attribute("data-time")) < 3.5

@@ -19,6 +19,7 @@ def add_turns(chat, owner, chat_ids):
 def test_each_chat_has_an_address_and_back_works(tab):
     tab.ask("say one")
     tab.press("New chat", 0)
+    expect(tab.answers).to_have_count(0)
     tab.ask("say two")
     tab.page.go_back()
     expect(tab.answers).to_have_text(["one"])

@@ -45,12 +45,23 @@ def test_the_focus_is_kept_and_a_filmstrip_is_one_tab_stop(tab):
     for name in ("Stop", "Retry", "Stop"):
         tab.page.locator("#stop" if name == "Stop" else ".saved [data-action=retry]").press("Enter")
         expect(tab.box).to_be_focused()
-        expect(tab.answers).to_have_count(name == "Stop")
+        expect(tab.answers).to_have_count(1 if name == "Stop" else 0)
 
     tab.frames.first.press("ArrowRight")
     expect(tab.frames.nth(1)).to_be_focused()
     tab.page.keyboard.press("Tab")
-    expect(tab.page.get_by_role("button", name="Ask about this frame")).to_be_focused()
+    expect(tab.page.get_by_label("Search this file")).to_be_focused()
+
+
+def test_scrolling_up_during_an_answer_is_not_undone(url, visit):
+    tab = visit(url, viewport={"width": 390, "height": 400})
+    tab.ramble()
+    tab.page.wait_for_function("transcript.scrollTop > 40")
+    tab.page.mouse.move(200, 200)
+    tab.page.mouse.wheel(0, -2000)
+    height = tab.page.wait_for_function("transcript.scrollTop == 0 && transcript.scrollHeight").json_value()
+    tab.page.wait_for_function(f"transcript.scrollHeight > {height} + 40")
+    assert tab.page.evaluate("transcript.scrollTop") == 0
 
 
 def violations(page):
@@ -87,6 +98,8 @@ def test_axe_finds_nothing_on_any_page(serve, chat, scripted_loader, profile, fi
     page.locator("#asked").fill("say so")
     tab.press("Send")
     expect(page.locator(".votes button")).to_have_count(4)
+    tab.press("Tie")
+    expect(page.get_by_role("button", name="Tie", pressed=True)).to_be_visible()
     found["compare"] = violations(page)
     for name, link, shown in [
         ("reviews", "Reviews", ".review"),
@@ -96,4 +109,4 @@ def test_axe_finds_nothing_on_any_page(serve, chat, scripted_loader, profile, fi
         page.get_by_role("link", name=link).first.click()
         expect(page.locator(shown).first).to_be_visible()
         found[name] = violations(page)
-    assert {name: each for name, each in found.items() if each} == {}
+    assert not any(found.values()), "\n".join(f"{name}: {each}" for name in found for each in found[name])

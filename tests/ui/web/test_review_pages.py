@@ -215,7 +215,7 @@ def test_a_live_comparison_is_blind_until_the_vote(url, scripted_loader, open_pa
     expect(turns).to_have_count(2)
     is_many_left = "see 4" in turns.first.locator(".side").first.inner_text()
     turns.first.get_by_role("button", name=f"{'Left' if is_many_left else 'Right'} is better").click()
-    expect(page.locator("h4")).to_have_text([MANY, FEW] * 2 if is_many_left else [FEW, MANY] * 2)
+    expect(page.locator(".side h3")).to_have_text([MANY, FEW] * 2 if is_many_left else [FEW, MANY] * 2)
     expect(turns.last.locator("details p").first).to_contain_text("Assistant: I see")
     verdict = page.request.get(page.url.replace("compare", "exports/verdicts.jsonl")).json()
     assert (verdict["winner"], verdict["blind"]) == (MANY, True)
