@@ -32,9 +32,11 @@ export function keepAcrossReloads() {
   editing = kept?.editing ?? null;
   if (kept?.text || kept?.files.length) restore(kept);
   if (editing?.chat !== currentPlace().chat) stopEditing();
+  for (const name of kept?.uploading ?? []) addProblem(`The reload ended the upload of ${name}; attach it again.`);
   const save = () => {
     const aside = editing && { ...editing.aside, files: storable(editing.aside.files) };
-    saved.write({ text: $("#question").value, files: storable(files), editing: editing && { ...editing, aside } });
+    const uploading = files.filter((file) => !file.id).map((file) => file.name);
+    saved.write({ text: $("#question").value, files: storable(files), uploading, editing: editing && { ...editing, aside } });
   };
   addEventListener("pagehide", save);
   document.addEventListener("visibilitychange", save);

@@ -19,9 +19,9 @@ from pipeline.media.container import (
     format_of,
     is_cut_short,
     open_container,
-    read_frame_table,
     video_stream,
 )
+from pipeline.media.frame_table import read_frame_table
 from pipeline.media.recordings import on_one_clock
 from pipeline.media.source import MAX_SECONDS, TIME_DECIMALS, UnreadableError, cut_short_notice, too_long
 from pipeline.media.video import decodable_frames

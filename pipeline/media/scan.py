@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from pipeline.media.container import FrameTable
+from pipeline.media.frame_table import FrameTable
 from pipeline.media.source import MediaSource
 from pipeline.media.video import VideoSource
 

@@ -11,8 +11,9 @@ import av
 
 from pipeline.conversation import MediaInfo, Passage
 from pipeline.media import dialogue, file_types
-from pipeline.media.container import open_container, read_frame_table, video_stream
+from pipeline.media.container import open_container, video_stream
 from pipeline.media.cues import Cue, as_passages, ass_lines, tagged_lines
+from pipeline.media.frame_table import read_frame_table
 from pipeline.media.source import UnreadableError
 from pipeline.strings import clock_seconds, decode_text
 

@@ -13,7 +13,8 @@ from PIL import Image
 
 from pipeline.conversation import MediaInfo
 from pipeline.media import file_types, hdr
-from pipeline.media.container import MIME_BY_FORMAT, format_of, open_video, read_frame_table
+from pipeline.media.container import MIME_BY_FORMAT, format_of, open_video
+from pipeline.media.frame_table import read_frame_table
 from pipeline.media.recordings import on_one_clock
 from pipeline.media.source import (
     TIME_DECIMALS,

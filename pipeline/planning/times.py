@@ -23,18 +23,20 @@ ENDPOINT = rf"{ROUGHLY}({TIME}|{EDGE}|{NUMBER}(?![\w:]))(?: mark\b)?"
 TO = r" ?(?:\b(?:up )?(?:to|until|till?|through|thru)\b|->|[-~\u2013\u2014\u2192\u301c]|到|至|から|부터) ?"
 MEASURES_SOMETHING_ELSE = r"(?! ?(?:%|percent|per\b|times\b|degrees|years|days|weeks|months|o'clock))"
 
-# What comes before the digits when they are not a time in the video.
-DECADES = r"(?:\b(?:the|his|her|their|my|your|our|early|mid|late)[ -]|')(?:\d\d)?\d0'?s\b(?! mark)"
-MORE_DECADES = r"(?:(?:,| to| and| or| ?-) ?(?:the )?'?(?:\d\d)?\d0'?s\b)*"
+DECADE = r"'?(?:\d\d)?\d0'?s\b"
 NOT_TIMES = re.compile(
-    rf"{DECADES}{MORE_DECADES}|\b(?:1[5-9]|20)\d0s\b{MORE_DECADES}"
-    rf"|\d+ ?[点點時时] ?\d+ minutes(?: \d+ seconds)?"  # a time of day in Chinese or Japanese
-    rf"|\b(?:verses?|chapter|psalms?|ratio|scale|odds|score)(?: of| is| was)? {CLOCK}(?:-\d+)?"
-    rf"|{CLOCK} (?:aspect|ratio|scale|screen|display|format|o'clock|in the (?:morning|afternoon|evening))\b"
-    r"|(?<!at )(?<![\w:])(?:16:10|15:10|1:1[0028] (?:model|dilution))(?![\w:])",
+    # "the 80s to 90s" and "1960s"
+    r"(?:\b(?:the|his|her|their|my|your|our|early|mid|late)[ -]|(?=')|(?<!at )\b(?=(?:1[5-9]|20)\d0s))"
+    rf"{DECADE}(?! mark)(?:(?:,| to| and| or| ?-) ?(?:the )?{DECADE})*"
+    # a time of day
+    rf"|{CLOCK} (?:o'clock|in the (?:morning|afternoon|evening))\b|\d+ ?[点點時时] ?\d+ minutes",
     FLAGS,
 )
-A_NAME_BEFORE = re.compile(r"[\w,] [A-Z][a-z]+\.? $")  # John 3:16
+# These make a clock that has no cue of its own a verse, a ratio or a score: "John 3:16", "a scale of 1:18".
+NOT_A_TIME_BEFORE = re.compile(
+    r"(?:[\w,] [A-Z][a-z]+\.?|\b(?i:verses?|chapter|psalms?|ratio|scale|odds|score)(?: of| is| was)?) $"
+)
+ASPECT_RATIOS = ("16:10", "15:10")
 A_DURATION_BEFORE = re.compile(
     r"\b(?:for|takes?|took|lasts?|lasted|every|than|wait|by|needs?|another|is it|are) (?:about |around )?$",
     FLAGS,
@@ -47,13 +49,16 @@ DOUBT_BEFORE = re.compile(
 )
 
 
+Readings = Iterator[tuple[float, float, bool]]  # each is (start, end, whether it is sure)
+
+
 @dataclass(frozen=True)
 class _Reader:
-    """Turns a matched form into times. Each method yields (start, end, whether it is sure)."""
+    """Turns a matched form into times."""
 
     duration: float
 
-    def range(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def range(self, match: re.Match[str]) -> Readings:
         cue, *ends = match.groups()
         timed = [end for end in ends if re.fullmatch(TIME, end, FLAGS)]
         if not timed:
@@ -62,15 +67,15 @@ class _Reader:
         # A bare number takes a unit of the other end: the largest that keeps the two in order.
         start, end = next((pair for pair in readings if pair[0] <= pair[1]), sorted(readings[0]))
         is_clock = all(":" in end for end in ends)
-        yield start, end, (bool(cue) or is_clock) and not all(map(_may_be_metres, timed))
+        yield start, end, (cue is not None or is_clock) and not all(map(_may_be_metres, timed))
 
-    def first_or_last(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def first_or_last(self, match: re.Match[str]) -> Readings:
         first, amount, unit = match.groups()
         length = min(seconds(amount or f"1 {unit}"), self.duration)
         is_idiom = not amount and match.string[: match.start()].lower().endswith("at the ")
         yield *((0.0, length) if first else (self.duration - length, self.duration)), not is_idiom
 
-    def share(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def share(self, match: re.Match[str]) -> Readings:
         place, name, of_video = match.groups()
         count = SHARES[name.lower()]
         number = {"middle": (count + 1) / 2}.get(place.lower(), ordinal(place) or count)
@@ -78,47 +83,47 @@ class _Reader:
             length = self.duration / count
             yield (number - 1) * length, number * length, count == 2 or bool(of_video)
 
-    def half(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def half(self, match: re.Match[str]) -> Readings:
         middle = self.duration / 2
         yield *((0.0, middle) if match[1] else (middle, self.duration)), True
 
-    def middle(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
-        yield self.duration / 2, self.duration / 2, not match[1]
+    def middle(self, match: re.Match[str]) -> Readings:
+        yield self.duration / 2, self.duration / 2, True
 
-    def nth_minute(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def nth_minute(self, match: re.Match[str]) -> Readings:
         if number := ordinal(match[1]):
             yield 60.0 * (number - 1), 60.0 * number, True
 
-    def offset(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def offset(self, match: re.Match[str]) -> Readings:
         is_range, amount, direction, anchor = match.groups()
         origin = self._endpoint(anchor, 1)
         is_back = direction.lower() == "before" or (direction.lower() == "from" and origin == self.duration)
         time = max(origin - seconds(amount), 0) if is_back else origin + seconds(amount)
         yield *((min(time, origin), max(time, origin)) if is_range else (time, time)), True
 
-    def after(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def after(self, match: re.Match[str]) -> Readings:
         time = seconds(match["time"])
         end = time + NEARBY_SECONDS if match.groupdict().get("just") else max(time, self.duration)
         yield time, end, not _may_be_metres(match["time"])
 
-    def before(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def before(self, match: re.Match[str]) -> Readings:
         time = seconds(match["time"])
         start = max(time - NEARBY_SECONDS, 0) if match.groupdict().get("just") else 0.0
         yield start, time, not _may_be_metres(match["time"])
 
-    def points(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def points(self, match: re.Match[str]) -> Readings:
         times = re.findall(f"{TIME}|{NUMBER}", match[1], FLAGS)
         for time in times:  # "at 10, 20 and 30 seconds"
             value = seconds(time, units(times[-1])[0])
             yield value, value, not _may_be_metres(time)
 
-    def bare(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def bare(self, match: re.Match[str]) -> Readings:
         time = match[1]
         is_unmistakable = bool(re.match(r"0\d?:|.*:.*[:.]", time))  # no verse, ratio or score looks like this
-        if is_unmistakable or not A_NAME_BEFORE.search(_before(match)):
+        if is_unmistakable or not (time in ASPECT_RATIOS or NOT_A_TIME_BEFORE.search(_before(match))):
             yield seconds(time), seconds(time), is_unmistakable
 
-    def without_unit(self, match: re.Match[str]) -> Iterator[tuple[float, float, bool]]:
+    def without_unit(self, match: re.Match[str]) -> Readings:
         time = seconds(match[1].replace(".", ":"))
         yield time, time, False
 
@@ -128,12 +133,15 @@ class _Reader:
         return seconds(text, unit)
 
 
-Read = Callable[[_Reader, re.Match[str]], Iterator[tuple[float, float, bool]]]
+Read = Callable[[_Reader, re.Match[str]], Readings]
 AND = r"(?:,? (?:and|or) |, )"
 LIST = rf"(?:(?:{TIME}|{NUMBER}){AND}){{0,7}}?{TIME}(?:{AND}{TIME}){{0,7}}"
 # The forms are tried in this order, and the words of one that is read are not offered to the next.
+# Chinese, Japanese and Korean cues stand beside the English ones that mean the same.
 FORMS: list[tuple[str, Read]] = [
+    # "5 seconds after 1:00", "the 10 seconds before the end"
     (rf"\b(the )?({AMOUNT}) (before|after|from) {ROUGHLY}({CLOCK}|{EDGE})", _Reader.offset),
+    # "after 1:00 but before 2:00", "between 30s and 1m", "from 1 min 30 to 2 min"
     (rf"\b(after) {ENDPOINT},? (?:and|but) before {ENDPOINT}", _Reader.range),
     (rf"\b(between) {ENDPOINT} ?(?:and|&|{TO}) ?{ENDPOINT}{MEASURES_SOMETHING_ELSE}", _Reader.range),
     (
@@ -141,24 +149,26 @@ FORMS: list[tuple[str, Read]] = [
         rf"{ENDPOINT}{TO}{ENDPOINT}{MEASURES_SOMETHING_ELSE}",
         _Reader.range,
     ),
+    # "the first 1:30", "the last minute"
     (
         r"(?:(\b(?:first|opening|initial) |(?:前|开头|開頭|最初|冒頭)[的の]?)"
         r"|\b(?:last|final|closing) |(?:最后|最後)[的の]?)"
         rf" ?(?:({AMOUNT}|{CLOCK})|(hour|minute|second)\b(?! half|-))",
         _Reader.first_or_last,
     ),
+    # "the second half", "the last third of it"
     (
         r"\b(first|1st|second|2nd|third|3rd|fourth|4th|middle|last|latter|final) (half|third|quarter)\b"
         rf"(?:( of {VIDEO})|(?! of|[ -](?:hour|time)))",
         _Reader.share,
     ),
     (r"(前半)|[后後]半", _Reader.half),
-    (
-        rf"\b(?:middle of {VIDEO}|(?:half|mid)[ -]?way (?:through|in|into)(?: {VIDEO}|(?! \w)))()",
-        _Reader.middle,
-    ),
-    (r"\b(?:half|mid)-?way (?:point|mark)()|\b(halfway)\b(?! \w)", _Reader.middle),
+    # "halfway through"
+    (rf"\b(?:half|mid)[ -]?way (?:point|mark|(?:through|in|into)(?: {VIDEO}|(?! \w)))", _Reader.middle),
+    (rf"\bmiddle of {VIDEO}", _Reader.middle),
+    # "the third minute"
     (r"\b([a-z]+(?:-[a-z]+)?|\d+[a-z]{2}) minute\b", _Reader.nth_minute),
+    # "after 8:00", "8:00 onwards", "just before 0:40"
     (
         rf"\b(?P<just>just |right |shortly )?(?:after|since|past|beyond) {ROUGHLY}(?P<time>{TIME})",
         _Reader.after,
@@ -169,6 +179,7 @@ FORMS: list[tuple[str, Read]] = [
         _Reader.before,
     ),
     (rf"(?P<time>{TIME}) ?(?:之前|以前|より前|まで)", _Reader.before),
+    # "at 10, 20 and 30 seconds", "90 seconds into the video"
     (rf"(?:\b(?:at|around|near|timestamp|timecode) |@ ?|\bt=|[在于於第] ?){ROUGHLY}({LIST})", _Reader.points),
     (
         rf"({TIME})(?: into\b| in\b(?! (?:the|a|an|total|length)\b)|[ -]mark\b"
@@ -176,6 +187,7 @@ FORMS: list[tuple[str, Read]] = [
         _Reader.points,
     ),
     (rf"\b(?:starting )?from {ROUGHLY}(?P<time>{CLOCK})", _Reader.after),
+    # The rest have no cue, or no unit, so most are doubtful: "2:15", "1m30", "at 1.30".
     (
         rf"({CLOCK}|{NUMBER}m ?\d\ds?\b|\bminute \d+\b|{NUMBER} minutes \d+ seconds(?= ?[^\0-~]))",
         _Reader.bare,

@@ -106,6 +106,16 @@ def test_a_changed_edit_stays_in_the_box_when_another_chat_is_opened(tab):
     expect(tab.box).to_have_value("say edited")
 
 
+def test_a_reload_during_an_upload_keeps_the_text_and_names_the_file(tab):
+    tab.page.route("**/page/uploads?*", lambda route: None)
+    tab.attach(CAT)
+    tab.box.fill("Look")
+    tab.box.press("Enter")
+    tab.reload()
+    expect(tab.problem).to_contain_text("the upload of cat.jpg; attach it again")
+    expect(tab.box).to_have_value("Look")
+
+
 def test_a_refused_message_outlives_a_reload(tab):
     tab.send("word " * 9000)
     expect(tab.page.locator(".failed .error")).to_be_visible()
