@@ -12,6 +12,8 @@ from tests.support.proxy import Proxy
 
 UNREACHABLE = "The server cannot be reached"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def proxy(url):
@@ -24,7 +26,6 @@ def tab(proxy, visit):
     return visit(proxy.url)
 
 
-@pytest.mark.slow
 def test_twenty_tabs_work(url, visit):
     tab = visit(url)
     tab.ask("say first")

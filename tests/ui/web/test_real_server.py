@@ -42,9 +42,11 @@ def test_attach_ask_follow_up_stop_reload_and_restart(real_options, visit, monke
         expect(tab.problem).to_contain_text("The server cannot be reached")
 
     with running_app(*options, "--port", url.rpartition(":")[2]) as (server, _):
-        # Gradio reloads the page once the server is back.
-        expect(tab.page.locator(".saved .notice")).to_have_text(["This answer was interrupted."])
-        expect(tab.questions).to_have_count(3)
-        expect(tab.box).to_have_value("What colour are its eyes?")
+        # The page sends the waiting message once the server is back.
+        expect(tab.answers).to_have_count(4, timeout=90_000)
+        expect(tab.questions.last).to_have_text("What colour are its eyes?")
+        expect(tab.page.locator(".saved .notice").first).to_have_text("This answer was interrupted.")
+        expect(tab.box).to_have_value("")
+        expect(tab.problem).to_be_hidden()
         server.terminate()
         assert server.wait(timeout=20) == 0
