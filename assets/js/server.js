@@ -12,8 +12,8 @@ const BUSY_MS = 250;
 const IDLE_MS = 2000;
 const HIDDEN_MS = 10_000;
 
-const tab = randomKey();
 const otherTabs = new BroadcastChannel("frametalk");
+let tab = randomKey();
 let place = { chat: "", last: 0 }; // the open chat, and the id of its last turn on the page
 let listing = { search: "", pages: 1 };
 let previous = Promise.resolve();
@@ -72,6 +72,8 @@ export async function follow(onState) {
   otherTabs.onmessage = refresh;
   document.addEventListener("visibilitychange", refresh);
   addEventListener("pagehide", () => navigator.sendBeacon(`page/leave?tab=${tab}`));
+  // Back can restore a page that has left, and the server never reopens a tab.
+  addEventListener("pageshow", ({ persisted }) => persisted && (tab = randomKey()));
   let hashes = {};
   let problem = "";
   for (;;) {

@@ -22,7 +22,7 @@ def mount_chat_page(app: FastAPI, tabs: Tabs, services: Services, listener: sock
     app.include_router(video_routes(services))
     app.include_router(media_routes(services, owner_of))
     app.include_router(page_routes(tabs))
-    page = build_page(tabs.policy)
+    page = build_page()
     if is_zerogpu():
         app.add_middleware(InGradioContext, page, listener.getsockname()[1])
     return gr.mount_gradio_app(

@@ -9,7 +9,6 @@ from typing import Any
 import gradio as gr
 
 from pipeline import AnswerSettings
-from ui.server.policy import Policy
 from ui.server.templates import render
 
 THEME = gr.themes.Base(
@@ -27,7 +26,7 @@ THEME = gr.themes.Base(
 IMPORT = 'import(new URL("page/assets/js/{}.js", document.baseURI))'
 
 
-def build_page(policy: Policy) -> gr.Blocks:
+def build_page() -> gr.Blocks:
     with gr.Blocks(title="Frametalk", fill_width=True, analytics_enabled=False) as page:
         with gr.Sidebar(width=290, elem_id="sidebar"):
             _html("brand", render("brand"))

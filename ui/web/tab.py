@@ -17,10 +17,11 @@ class Tab:
     Nor is the draft's text, which stays in the browser until it is sent.
     """
 
-    def __init__(self, chat: Chat, owner: Owner, tab_id: str) -> None:
+    def __init__(self, chat: Chat, owner: Owner, tab_id: str, is_closed: bool = False) -> None:
         self.id = tab_id
         self.owner = owner
         self.seen_at = time.monotonic()
+        self.is_closed = is_closed
         self.draft_prefill: Work | None = None  # the prefill of the files that are attached but not yet sent
         self._chat = chat
         self._prefills: list[Work] = []  # the current prefill, and stopped ones that have not ended yet
@@ -32,16 +33,15 @@ class Tab:
     def start_prefill(self, outbox: Outbox, uploads: list[Upload], settings: AnswerSettings) -> None:
         """Start to encode and prefill the draft's files while the user types the question."""
         self.stop_prefill()
-        if uploads:
+        if uploads and not self.is_closed:
             self.draft_prefill = work = Work(outbox.chat_id, uploads, settings)
             self._prefills = [each for each in (*self._prefills, work) if not each.ended.is_set()]
             threading.Thread(target=self._prefill, args=(work, outbox), daemon=True).start()
 
-    def stop_prefill(self) -> Work | None:
+    def stop_prefill(self) -> None:
         work, self.draft_prefill = self.draft_prefill, None
         if work:
             work.stop.set()
-        return work
 
     def wait_for_prefills(self) -> None:
         for work in self._prefills:

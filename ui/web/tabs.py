@@ -3,6 +3,8 @@
 import threading
 import time
 
+from cachetools import TTLCache
+
 from pipeline import Chat, FrametalkError, Progress
 from pipeline.owner import Owner
 from pipeline.services import Services
@@ -15,6 +17,7 @@ from ui.web.tab import Tab
 IDLE_SECONDS = 600
 FAILED_MESSAGE_SECONDS = 24 * 3600
 SWEEP_SECONDS = 60
+MAX_CLOSED_TABS = 10_000
 
 
 class Tabs:
@@ -25,12 +28,16 @@ class Tabs:
         self.loading = Progress("Starting")
         self._lock = threading.Lock()
         self._tabs: dict[tuple[Owner, str], Tab] = {}
+        self._closed = TTLCache[tuple[Owner, str], None](MAX_CLOSED_TABS, IDLE_SECONDS)
         self._outboxes: dict[tuple[Owner, str], Outbox] = {}  # by owner and chat id
         self._swept_at = time.monotonic()
 
     def get(self, owner: Owner, tab_id: str) -> Tab:
+        """Return the tab. A request can arrive after its page has closed, and gets one that is not kept."""
         with self._lock:
             self._sweep()
+            if (owner, tab_id) in self._closed:
+                return Tab(self.chat, owner, tab_id, is_closed=True)
             tab = self._tabs.setdefault((owner, tab_id), Tab(self.chat, owner, tab_id))
             tab.seen_at = time.monotonic()
             return tab
@@ -48,7 +55,9 @@ class Tabs:
     def close(self, owner: Owner, tab_id: str) -> None:
         with self._lock:
             tab = self._tabs.pop((owner, tab_id), None)
+            self._closed[owner, tab_id] = None
         if tab:
+            tab.is_closed = True
             tab.stop_prefill()
         for outbox in self.outboxes(owner):
             outbox.leave(tab_id)

@@ -88,12 +88,10 @@ class View:
         prefill = work if (work := tab.draft_prefill) and work.chat_id == request.chat else None
         # Read this before rendering, so that the last quick update shows the final state.
         is_busy = bool(outbox.is_busy or tab.in_flight or model is None)
-        # Copy the messages, because the outbox thread keeps updating them and the parts must be consistent.
-        messages = [replace(message) for message in outbox.messages()]
         summary = self._store.summary(owner, request.chat)
         is_deleted = bool(request.last) and summary is None
         with (saved := self._saved.setdefault(tab, _Saved())).lock:
-            self._read_turns(saved, visitor, outbox, messages, is_deleted)
+            messages = self._read_conversation(saved, visitor, outbox, is_deleted)
             self._read_chats(saved, visitor, request)
             turns, parts = saved.turns, {"turns": saved.turns_part, "chats": saved.chats_part}
 
@@ -132,18 +130,30 @@ class View:
             },
         }
 
+    def _read_conversation(
+        self, saved: _Saved, visitor: Visitor, outbox: Outbox, is_deleted: bool
+    ) -> list[Outgoing]:
+        """Update the saved turns, and return a copy of the outbox's messages as of the same moment.
+
+        If a message is saved in between, both are read again. Otherwise the page would show it twice.
+        """
+        while True:
+            messages = [replace(message) for message in outbox.messages()]
+            self._read_turns(saved, visitor, outbox, messages, is_deleted)
+            if _stages(outbox.messages()) == _stages(messages):
+                return messages
+
     def _read_turns(
         self, saved: _Saved, visitor: Visitor, outbox: Outbox, messages: Sequence[Outgoing], is_deleted: bool
     ) -> None:
         owner, chat_id = visitor.owner, outbox.chat_id
         answering = self._chat.is_answering(chat_id, owner=owner)
-        stages = [(message.key, message.turn_id, message.error) for message in messages]
         version = (
             chat_id,
             self._store.version(owner, chat_id),
             outbox.actions,
             answering,
-            stages,
+            _stages(messages),
             is_deleted,
         )
         if version == saved.turns_part.version:
@@ -197,6 +207,10 @@ class View:
             "goes_by_cookie": not visitor.user and visitor.owner != LOCAL_OWNER,
             "policy": self._tabs.policy,
         }
+
+
+def _stages(messages: Sequence[Outgoing]) -> list[object]:
+    return [(message.key, message.started, message.turn_id, message.error) for message in messages]
 
 
 def _linkers(turns: Sequence[Turn]) -> list[Linker]:

@@ -80,6 +80,16 @@ def test_copy_takes_the_raw_text_during_and_after_an_answer(tab):
     assert tab.page.evaluate("navigator.clipboard.readText()").startswith("and on")
 
 
+def test_an_open_menu_stays_open_when_its_answer_stops_being_the_last(tab):
+    tab.ask("say first")
+    other = tab.beside()
+    tab.press("More")
+    other.ask("say second")
+    expect(tab.answers).to_have_count(2)
+    tab.press("Bad answer")
+    expect(tab.page.locator(".saved").first).to_contain_text("Rated bad")
+
+
 def test_closing_the_tab_stops_the_work_and_saves_the_answer(tab, parrot):
     tab.ramble()
     other = tab.beside()

@@ -1,0 +1,51 @@
+"""Tests the page's state and the tabs behind it, without a browser."""
+
+import gc
+
+import pytest
+
+from pipeline.owner import LOCAL_OWNER
+from tests.support.events import wait_until
+from tests.support.files import CAT
+from tests.support.internals import services_of
+from ui.server.policy import Policy
+from ui.web.actions import act
+from ui.web.tab import Tab
+from ui.web.tabs import Tabs
+from ui.web.view import View, ViewRequest, Visitor
+
+
+@pytest.fixture
+def tabs(chat):
+    return Tabs(chat, services_of(chat), Policy())
+
+
+def state(tabs, tab="1"):
+    return View(tabs).update(Visitor(LOCAL_OWNER, "", []), ViewRequest(tab=tab, chat="chat"))["parts"]
+
+
+def test_an_answer_that_ends_while_the_page_is_rendered_is_shown_once(tabs, chat, monkeypatch):
+    outbox, store = tabs.outbox(LOCAL_OWNER, "chat"), services_of(chat).chats
+    run, version = outbox._run, store.version
+    monkeypatch.setattr(outbox, "_run", lambda: None)
+    act(tabs, LOCAL_OWNER, [], {"name": "send", "tab": "1", "chat": "chat", "text": "say a dog"})
+    monkeypatch.setattr(store, "version", lambda *arguments: run() or version(*arguments))
+    parts = state(tabs)
+    assert "a dog" in parts["turns"] and "Retry" in parts["turns"]
+    assert "a dog" not in parts["outbox"]
+
+
+def test_requests_that_arrive_after_their_page_has_closed_leave_no_tab(tabs, chat, parrot):
+    files = [chat.history().attach(CAT).id]
+    for tab in ("late 1", "late 2"):
+        state(tabs, tab)
+        tabs.close(LOCAL_OWNER, tab)
+        act(tabs, LOCAL_OWNER, [], {"name": "attach", "tab": tab, "chat": "chat", "files": files})
+        state(tabs, tab)
+    gc.collect()
+    assert [each for each in gc.get_objects() if type(each) is Tab and each.id.startswith("late")] == []
+    assert parrot.vision.calls == 0
+
+    act(tabs, LOCAL_OWNER, [], {"name": "send", "tab": "late 1", "chat": "chat", "text": "say kept"})
+    wait_until(lambda: not tabs.outbox(LOCAL_OWNER, "chat").is_busy)
+    assert chat.history().turns("chat")[0].answer.answer == "kept"
