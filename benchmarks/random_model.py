@@ -105,5 +105,8 @@ class Uncached:
     def cached(self, visual: VisualSpan) -> None:
         return None
 
+    def prepare(self, visuals: Sequence[VisualSpan]) -> bool:
+        return True
+
     def encode(self, visuals: Sequence[VisualSpan]) -> Sequence[np.ndarray]:
         return self._encoder.encode([visual.pixels() for visual in visuals])

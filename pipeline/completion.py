@@ -74,7 +74,14 @@ class Completions:
         def request_for(message: ClientMessage, earlier: Conversation) -> TurnRequest:
             detail = self._chat.settings.detail
             return TurnRequest(
-                message.text, message.uploads, earlier, settings, detail, sources, wait_for=sources
+                message.text,
+                message.uploads,
+                earlier,
+                settings,
+                detail,
+                sources,
+                wait_for=sources,
+                visitor=str(owner),
             )
 
         earlier = self._conversation(

@@ -42,6 +42,7 @@ class TurnRequest:
     wait_for: Collection[str] = ()  # the sources whose tracks must be finished before the answer starts
     runs_commands: bool = False  # otherwise "/timeline" and "/find" are ordinary questions
     model_only: bool = True  # no checks of frames, and no on-screen text in the prompt
+    visitor: str = ""  # who is asking; all reviews count as one visitor
 
     @property
     def all_uploads(self) -> list[Sequence[Upload]]:
@@ -85,7 +86,10 @@ class PlannedTurn:
 
     def _events(self, started: float) -> Generator[Event, None, None]:
         yield from map(Notice, self.plan.notices)
-        request = AnswerRequest(self.plan.messages, self.request.settings, self.request.detail, started)
+        asked = self.request
+        request = AnswerRequest(
+            self.plan.messages, asked.settings, asked.detail, started, visitor=asked.visitor
+        )
         if self.reply:
             yield from self._checked_events(self.reply, started)
         elif self.plan.sections:
@@ -132,7 +136,9 @@ class TurnRunner:
     def plan(self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback) -> PlannedTurn:
         request = replace(request, settings=request.settings.with_seed())
         planner = self._planner(request, stop, on_progress)
-        finder = self.finder(request.all_uploads, request.wait_for, request.detail, stop, on_progress)
+        finder = self.finder(
+            request.all_uploads, request.wait_for, request.detail, stop, on_progress, request.visitor
+        )
         reply, notices = _checked_reply(request, finder)
         if reply:
             plan = planner.plan_checked(request.question, reply.evidence, reply.notices)
@@ -165,7 +171,9 @@ class TurnRunner:
             with closing(self.answerer.prefill(plan.messages, stop)) as events:
                 yield from (event for event in events if not isinstance(event, Done))
         if not request.model_only:
-            finder = self.finder(request.all_uploads, (), request.detail, stop, lambda progress: None)
+            finder = self.finder(
+                request.all_uploads, (), request.detail, stop, lambda progress: None, request.visitor
+            )
             videos = (upload for upload in request.uploads if upload.info.kind == "video")
             for video in (video for video in videos if (video.info.duration or 0) <= LONG_SECONDS):
                 yield Progress(PREPARING_CHECKS, file=video.name)
@@ -179,10 +187,11 @@ class TurnRunner:
         detail: Detail,
         stop: threading.Event,
         on_progress: ProgressCallback,
+        visitor: str = "",
     ) -> Finder:
         """Return a finder for one question. `uploads` has the files of each message."""
         template = str(self.described_settings["chat_template"])
-        verifier = FrameVerifier(self.answerer, self.catalog.cache, template, detail, stop)
+        verifier = FrameVerifier(self.answerer, self.catalog.cache, template, detail, stop, visitor)
         return Finder(verifier, self.catalog, pair_subtitles(uploads), wait_for, stop, on_progress)
 
     def message(self, request: TurnRequest, stop: threading.Event) -> Message:

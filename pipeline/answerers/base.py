@@ -41,6 +41,7 @@ class AnswerRequest:
     started: float = field(default_factory=time.perf_counter)  # the time to first token counts from here
     forced_tokens: tuple[int, ...] = ()  # a local model emits these first, to resume an interrupted answer
     top_logprobs: int = 0  # above 0, a `TopLogprobs` of this size comes first, if the model can give one
+    visitor: str = ""  # who is asking; a local model is shared equally between visitors
 
     @property
     def is_first_turn(self) -> bool:

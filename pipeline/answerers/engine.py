@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
 
@@ -44,12 +45,14 @@ class EngineAnswerer:
     ) -> Generator[Event, None, None]:
         model = self._model
         events: SimpleQueue[Event] = SimpleQueue()
-        with closing(PictureReader(self._pictures)) as read:
+        # Decoding media and writing KV blocks on the compute thread would stall everybody's answers.
+        with closing(PictureReader(self._pictures)) as read, ThreadPoolExecutor(1, "frametalk-io") as io:
             prompt = model.family.layout(request.messages, read)
             max_tokens = max_new_tokens(request.settings, len(prompt), self.context)
             if prefill_only:
                 prompt, max_tokens = prompt.media_prefix(), 0
             answer = start_answer(request, model.family, max_tokens, events.put, stop)
             cache = DiskEncoderCache(self._cache, model.key, lambda text: events.put(Notice(text)))
-            COMPUTE_THREAD.submit(self._engine, Job(prompt, CachingEmbedder(model, cache), answer))
+            embedder = CachingEmbedder(model, cache, io)
+            COMPUTE_THREAD.submit(self._engine, Job(prompt, embedder, answer, request.visitor, io))
             yield from stream_answer(answer, events, request.settings)

@@ -49,7 +49,8 @@ class PlainAnswerer:
         max_tokens = max_new_tokens(request.settings, inputs["input_ids"].shape[1], self.context)
         events: SimpleQueue[Event] = SimpleQueue()
         answer = start_answer(request, model.prompter, max_tokens, events.put, stop)
-        COMPUTE_THREAD.submit(model.runner, GenerateJob(inputs, sum(map(len, pictures.values())), answer))
+        job = GenerateJob(inputs, sum(map(len, pictures.values())), answer, request.visitor)
+        COMPUTE_THREAD.submit(model.runner, job)
         pictures.clear()
         yield from stream_answer(answer, events, request.settings)
 

@@ -59,8 +59,15 @@ class FrameVerifier:
     """Serves one question. Its methods raise `StoppedError` once `stop` is set."""
 
     def __init__(
-        self, answerer: Answerer, cache: MediaCache, model_key: str, detail: Detail, stop: threading.Event
+        self,
+        answerer: Answerer,
+        cache: MediaCache,
+        model_key: str,
+        detail: Detail,
+        stop: threading.Event,
+        visitor: str,
     ) -> None:
+        self._visitor = visitor
         self.frames_encoded = 0
         self._answerer, self._cache, self._detail, self._stop = answerer, cache, detail, stop
         # A remote server can change its model without telling, so its replies are not cached.
@@ -155,7 +162,9 @@ class FrameVerifier:
         if self._stop.is_set():
             raise StoppedError
         messages = [Message("user", question, (frame,))]
-        request = AnswerRequest(messages, settings, self._detail, top_logprobs=top_logprobs)
+        request = AnswerRequest(
+            messages, settings, self._detail, top_logprobs=top_logprobs, visitor=self._visitor
+        )
         *events, done = self._answerer.answer(request, self._stop)
         assert isinstance(done, Done)
         if done.finish == "stopped":

@@ -1,6 +1,6 @@
 """The engine's step loop, with continuous batching and chunked prefill.
 
-Each step admits waiting requests, decodes one token for every running answer in a single batch, and then
+Each step allocates KV blocks, decodes one token for every running answer in a single batch, and then
 does one bounded piece of prefill work for one request.
 """
 
@@ -49,32 +49,31 @@ class Engine:
     def submit(self, job: Job) -> None:
         self._arrivals.append(job)
 
-    def step(self) -> None:
+    def step(self) -> bool:
+        """Run one step. Return False if every job is waiting for its pixels, so that nothing was computed."""
         while self._arrivals:
             with self._isolating_failure(job := self._arrivals.popleft()):
                 self._scheduler.add(job)
                 if self._kv_store is not None:
                     job.offloader = KVOffloader(
-                        self._kv_store, self._decoder, self.pool, job.prompt, job.token_keys
+                        self._kv_store, self._decoder, self.pool, job.prompt, job.token_keys, job.io
                     )
-        for job in list(self._scheduler.requests):
+        for job in self._scheduler.requests:
             if job.answer.is_cancelled:
                 self._finish(job, "stopped")
-        for job in self._scheduler.waiting():
+        for job in self._scheduler.assign_places():
             with self._isolating_failure(job):
-                if not self._scheduler.admit(job):
-                    break
+                self._scheduler.allocate(job)
 
-        decoding = self._scheduler.decoding()
-        if decoding:
+        if decoding := self._scheduler.decoding():
             self._decode_steps_owed = max(self._decode_steps_owed - 1, 0)
             self._decode(decoding)
 
-        if prefilling := self._scheduler.next_prefill(self._allows_long_work):
-            with self._isolating_failure(prefilling):
-                self._scheduler.catch_up(prefilling)
-                if prefilling.table:
-                    self._prefill(prefilling)
+        for place, job in enumerate(self._scheduler.prefill_order()):
+            with self._isolating_failure(job):
+                if self._prefill(job, is_next=place == 0):
+                    return True
+        return bool(decoding)
 
     def _decode(self, jobs: Sequence[Job]) -> None:
         try:
@@ -95,42 +94,50 @@ class Engine:
         position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
         return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
 
-    def _prefill(self, job: Job) -> None:
-        """Do one piece of a job's chunked prefill.
+    def _prefill(self, job: Job, is_next: bool) -> bool:
+        """Do one piece of a job's chunked prefill, and return False if it has to wait instead.
 
         That is the first of these that applies: restore offloaded KV blocks, encode a batch of the next
-        chunk's missing units, or run the chunk through the decoder.
+        chunk's missing units, or run the chunk through the decoder. Long work is only for the job that is
+        next in order, so that videos are encoded one after another.
         """
-        if job.offloader and job.table and job.offloader.restore(job.table):
-            return
-        start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, job.prompt_length)
-        parts = list(job.prompt.between(start, end))
+        self._scheduler.catch_up(job)
+        if not job.table:
+            return False
+        if job.offloader and job.offloader.restore(job.table):
+            return True
+        sequence = job.prompt.followed_by(job.answer.token_ids)
+        start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, len(sequence))
+        parts = list(sequence.between(start, end))
         visuals = [segment for segment, _ in parts if isinstance(segment, VisualSpan)]
         job.embeddings = {visual: job.embeddings[visual] for visual in visuals if visual in job.embeddings}
 
         if missing := list(islice(self._encoder_cache_misses(job, visuals), job.embedder.batch_size)):
-            if self._claim_long_work():
-                job.answer.emit(_encoding_progress(missing[0]))
-                encoded = dict(zip(missing, job.embedder.encode(missing), strict=False))
-                job.embeddings |= encoded
-                job.encoded |= {(visual.sha256, visual.time): visual.frames for visual in encoded}
-            return
+            if not (is_next and job.embedder.prepare(missing) and self._take_turn(job, is_long=True)):
+                return False
+            job.answer.emit(_encoding_progress(missing[0]))
+            encoded = dict(zip(missing, job.embedder.encode(missing), strict=False))
+            job.embeddings |= encoded
+            job.encoded |= {(visual.sha256, visual.time): visual.frames for visual in encoded}
+            return True
 
-        if end < job.prompt_length:  # the last chunk never waits; a follow-up usually has no other
-            if not self._claim_long_work():
-                return
-            if not visuals:
-                job.answer.emit(Progress("Reading", start, job.prompt_length))
+        is_long = end < len(sequence)  # the last chunk never waits; a follow-up usually has no other
+        if (is_long and not is_next) or not self._take_turn(job, is_long):
+            return False
+        if is_long and not visuals:
+            job.answer.emit(Progress("Reading", start, len(sequence)))
         embeddings = [
             job.embeddings[segment][part]
             if isinstance(segment, VisualSpan)
             else self._decoder.embed(segment[part])
             for segment, part in parts
         ]
-        row = self._row(job, np.concatenate(embeddings), job.prompt.positions[:, start:end])
+        row = self._row(job, np.concatenate(embeddings), sequence.positions[:, start:end])
         logits = self._decoder.step([row])
-        job.prefilled += end - start
+        if not job.answer.token_ids:
+            job.prefilled += end - start
         self._process_output(job, end - start, logits[0])
+        return True
 
     def _encoder_cache_misses(self, job: Job, visuals: Sequence[VisualSpan]) -> Iterator[VisualSpan]:
         """Yield the spans that miss the encoder cache. Cache hits are added to `job.embeddings`."""
@@ -143,15 +150,13 @@ class Engine:
                 job.embeddings[visual] = cached
                 job.answer.emit(_encoding_progress(visual))
 
-    @property
-    def _allows_long_work(self) -> bool:
-        """Whether long work may run: no decode steps are owed, or no answer is being decoded."""
-        return not (self._decode_steps_owed and self._scheduler.decoding())
-
-    def _claim_long_work(self) -> bool:
-        if not self._allows_long_work:
-            return False
-        self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
+    def _take_turn(self, job: Job, is_long: bool) -> bool:
+        """Return whether the job's work may run now. Long work waits while answers are owed decode steps."""
+        if self._decode_steps_owed and self._scheduler.decoding():
+            return not is_long
+        self._scheduler.count_turn(job)
+        if is_long:
+            self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
         return True
 
     def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> DecoderRow:
@@ -159,14 +164,12 @@ class Engine:
         return DecoderRow(embeddings, positions, job.table.blocks, job.table.length)
 
     def _process_output(self, job: Job, count: int, logits: np.ndarray) -> None:
-        """Record `count` newly computed tokens. Once the prompt is prefilled, sample the next token."""
+        """Record `count` newly computed tokens. Once none is left to compute, sample the next token."""
         assert job.table
         self.pool.record(job.table, job.token_keys[job.computed : job.computed + count])
         if job.offloader:
-            job.offloader.save(job.table)
-        if job.computed >= job.prompt_length and (
-            reason := job.advance(logits) if job.is_question else "end"
-        ):
+            job.offloader.save(job.table, count)
+        if not job.uncomputed and (reason := job.advance(logits) if job.is_question else "end"):
             self._finish(job, reason)
 
     def _copy_block(self, source: int, target: int) -> None:

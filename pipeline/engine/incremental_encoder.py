@@ -10,7 +10,7 @@ from pipeline.engine.prompt import VisualSpan
 
 # A patch is recomputed above this RMS difference. Pixel values span 2, so it is about 10 levels of 255.
 CHANGE_THRESHOLD = 0.08
-# Partly encoded videos to keep state for, at about 45 MB each: the oldest and those that may overtake it.
+# Partly encoded videos to keep state for, at about 45 MB each: the first and those that may overtake it.
 MAX_VIDEOS = 4
 
 
@@ -33,21 +33,22 @@ class IncrementalEncoder:
         self._encoder = encoder
         self._states = LRUCache[str, _FrameState](MAX_VIDEOS)  # by the key of a video's latest frame
 
-    def encode(self, wanted: VisualSpan) -> np.ndarray | None:
-        """Encode one frame, and return its embeddings if that frame is `wanted`.
+    def next_frame(self, wanted: VisualSpan) -> VisualSpan:
+        """Return the frame to encode on the way to `wanted`.
 
-        If the preceding frame's state is missing, as after a restart, this encodes an earlier frame instead
-        and returns None. The caller must then call again.
+        It is an earlier one if the preceding frame's state is missing, as after a restart.
         """
         frame = wanted
         while frame.previous and frame.previous.key not in self._states:
             frame = frame.previous
-        state = self._encode_frame(
-            frame.pixels(), self._states.pop(frame.previous.key) if frame.previous else None
-        )
+        return frame
+
+    def encode(self, frame: VisualSpan, pixels: np.ndarray) -> np.ndarray:
+        """Return the embeddings of the frame that `next_frame` has just chosen."""
+        state = self._encode_frame(pixels, self._states.pop(frame.previous.key) if frame.previous else None)
         if frame.has_next_frame:
             self._states[frame.key] = state
-        return state.embeddings if frame is wanted else None
+        return state.embeddings
 
     def _encode_frame(self, pixels: np.ndarray, state: _FrameState | None) -> _FrameState:
         size = self._encoder.patch_size

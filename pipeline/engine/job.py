@@ -1,6 +1,7 @@
 """A request's state in the engine: its prompt, its prefill progress and its answer."""
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ from pipeline.engine.kv_offload import KVOffloader
 from pipeline.engine.prompt import Prompt, VisualSpan
 from pipeline.engine.scheduler import SequenceState
 from pipeline.events import Finish
+from pipeline.runtime.inline_executor import INLINE
 
 
 class Embedder(Protocol):
@@ -20,6 +22,9 @@ class Embedder(Protocol):
     def cached(self, visual: VisualSpan) -> np.ndarray | None:
         """Return the span's embeddings from the encoder cache, or None. This must be cheap."""
 
+    def prepare(self, visuals: Sequence[VisualSpan]) -> bool:
+        """Start to read the pixels that `encode` needs for these spans, and return whether they are ready."""
+
     def encode(self, visuals: Sequence[VisualSpan]) -> Sequence[np.ndarray]:
         """Do one engine step's worth of encoding on up to `batch_size` spans.
 
@@ -28,8 +33,12 @@ class Embedder(Protocol):
 
 
 class Job(SequenceState):
-    def __init__(self, prompt: Prompt, embedder: Embedder, answer: Answer) -> None:
-        super().__init__(prompt.token_keys(), len(prompt), answer.max_tokens)
+    def __init__(
+        self, prompt: Prompt, embedder: Embedder, answer: Answer, visitor: str = "", io: Executor = INLINE
+    ) -> None:
+        """`io` writes the job's offloaded KV blocks."""
+        super().__init__(prompt.token_keys(), len(prompt), answer.max_tokens, visitor)
+        self.io = io
         self.prompt = prompt
         self.embedder = embedder
         self.answer = answer

@@ -5,6 +5,7 @@ The saved blocks survive eviction from the KV cache and a restart of the process
 
 import hashlib
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -43,32 +44,34 @@ class KVOffloader:
         pool: BlockPool,
         prompt: Prompt,
         token_keys: Sequence[TokenKey],
+        io: Executor,
     ) -> None:
         self._kv_store, self._decoder, self._pool, self._token_keys = kv_store, decoder, pool, token_keys
-        self._pending = _block_ranges(prompt, token_keys, pool.block_size)
-        self._last_lookup: BlockRange | None = None  # so that a miss is not looked up again
+        self._io = io
+        self._ranges = _block_ranges(prompt, token_keys, pool.block_size)
+        self._misses: set[BlockRange] = set()  # so that a miss is not looked up again
 
     def restore(self, table: BlockTable) -> bool:
         """Load the rest of the block range that `table` has reached. Return whether it was loaded."""
         first = table.length // self._pool.block_size  # earlier blocks may be shared, so are not written
-        self._pending = [block_range for block_range in self._pending if block_range.end > first]
-        if not self._pending or self._pending[0] is self._last_lookup:
+        block_range = next((each for each in self._ranges if each.end > first), None)
+        if block_range is None or block_range in self._misses:
             return False
-        self._last_lookup = block_range = self._pending[0]
         if (saved := self._kv_store.get(block_range)) is None:
+            self._misses.add(block_range)
             return False
         rest = {name: blocks[first - block_range.start :] for name, blocks in saved.items()}
         self._decoder.load_blocks(table.blocks[first : block_range.end], rest)
         self._pool.record(table, self._token_keys[table.length : block_range.end * self._pool.block_size])
         return True
 
-    def save(self, table: BlockTable) -> None:
-        """Save the block ranges that the last step completed."""
-        while self._pending and self._pending[0].end * self._pool.block_size <= table.length:
-            block_range = self._pending.pop(0)
-            self._kv_store.put(
-                block_range, self._decoder.save_blocks(table.blocks[block_range.start : block_range.end])
-            )
+    def save(self, table: BlockTable, count: int) -> None:
+        """Copy the block ranges that the table's last `count` tokens completed, and start to write them."""
+        for block_range in self._ranges:
+            if table.length - count < block_range.end * self._pool.block_size <= table.length:
+                blocks = self._decoder.save_blocks(table.blocks[block_range.start : block_range.end])
+                self._io.submit(self._kv_store.put, block_range, blocks)
+                self._misses.discard(block_range)
 
 
 def _block_ranges(prompt: Prompt, token_keys: Sequence[TokenKey], block_size: int) -> list[BlockRange]:

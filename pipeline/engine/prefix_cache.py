@@ -11,7 +11,7 @@ evicted, least recently used first.
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 
 TokenKey = int | tuple[str, int]
@@ -80,7 +80,7 @@ class BlockPool:
         Returns None, and changes nothing, if too many blocks are in use.
         """
         match = self.match(token_keys)
-        needed = -(-capacity // self.block_size)
+        needed = self._blocks_for(capacity)
         in_use = sum(self._blocks[i].ref_count > 0 for i in match.full)
         if needed - in_use > len(self._idle):
             return None
@@ -90,6 +90,19 @@ class BlockPool:
             self._append_partial_block(table, match.partial, list(token_keys[table.length : match.length]))
         table.blocks += [self._evict() for _ in range(needed - len(table.blocks))]
         return table
+
+    def grow(self, table: BlockTable, capacity: int) -> bool:
+        """Extend `table` to hold `capacity` tokens. Return False, and change nothing, if it cannot."""
+        missing = self._blocks_for(capacity) - len(table.blocks)
+        if missing > len(self._idle):
+            return False
+        table.blocks += [self._evict() for _ in range(missing)]
+        return True
+
+    def fits_beside(self, kept: Set[int], token_keys: Sequence[TokenKey], capacity: int) -> bool:
+        """Return whether `acquire` would succeed if every block but those in `kept` were released."""
+        shared = kept & set(self.match(token_keys).full)
+        return self._blocks_for(capacity) - len(shared) <= len(self._blocks) - len(kept)
 
     def record(self, table: BlockTable, token_keys: Sequence[TokenKey]) -> None:
         """Append newly computed tokens to `table`. Other requests can match them immediately."""
@@ -112,6 +125,9 @@ class BlockPool:
             if block.ref_count == 0:
                 self._idle[i] = None
                 self._idle.move_to_end(i, last=bool(block.token_keys))
+
+    def _blocks_for(self, tokens: int) -> int:
+        return -(-tokens // self.block_size)
 
     def _append_partial_block(self, table: BlockTable, source: int, token_keys: list[TokenKey]) -> None:
         """Append a private block to `table` that holds `token_keys`, the first tokens of block `source`."""
@@ -144,4 +160,6 @@ class BlockPool:
 
 
 def _common_length(a: Sequence[TokenKey], b: Sequence[TokenKey]) -> int:
+    if a == b:
+        return len(a)
     return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))

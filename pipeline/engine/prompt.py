@@ -72,6 +72,11 @@ class Prompt:
         """
         return np.full((len(self.positions), 1), self.positions.max() + 1 + index)
 
+    def followed_by(self, answer: Sequence[int]) -> "Prompt":
+        """Return the prompt with the start of its answer, which a preempted request has to prefill again."""
+        positions = self.answer_position(0) + np.arange(len(answer))
+        return Prompt([*self.segments, answer], np.concatenate([self.positions, positions], 1))
+
     def media_prefix(self) -> "Prompt":
         """Return the prompt up to its last visual span. That much is known before the question is typed."""
         last = max(i for i, segment in enumerate(self.segments) if isinstance(segment, VisualSpan))

@@ -10,8 +10,10 @@ from tokenizers import Tokenizer, decoders, models
 from pipeline import AnswerSettings, Done
 from pipeline.engine.answer import Answer
 from pipeline.engine.detokenizer import IncrementalDetokenizer
+from pipeline.engine.engine import Engine
 from pipeline.engine.job import Job
 from pipeline.engine.prompt import Prompt, VisualSpan
+from tests.support.scripted import ScriptedDecoder
 
 LETTERS = Tokenizer(models.WordLevel({letter: i for i, letter in enumerate(string.ascii_lowercase)}, "a"))
 LETTERS.decoder = decoders.Fuse()
@@ -41,9 +43,13 @@ class Embedder:
         self.batch_size = batch_size
         self.encoded = []
         self.batches = []
+        self.has_pixels = True
 
     def cached(self, visual):
         return self._embeddings(visual) if (visual.sha256, visual.variant) in self.encoded else None
+
+    def prepare(self, visuals):
+        return self.has_pixels
 
     def encode(self, visuals):
         self.batches.append(len(visuals))
@@ -59,7 +65,7 @@ class KVStore(dict):
 
 
 class RecordedJob(Job):
-    def __init__(self, segments, max_tokens=8, embedder=None, ends=False, **settings):
+    def __init__(self, segments, max_tokens=8, embedder=None, ends=False, visitor="", **settings):
         self.events = []
         answer = Answer(
             AnswerSettings(**settings),
@@ -71,7 +77,10 @@ class RecordedJob(Job):
             started=0,
         )
         super().__init__(
-            Prompt(segments, np.arange(sum(map(len, segments)))[None]), embedder or Embedder(), answer
+            Prompt(segments, np.arange(sum(map(len, segments)))[None]),
+            embedder or Embedder(),
+            answer,
+            visitor,
         )
         self.ends = ends
 
@@ -91,6 +100,11 @@ class RecordedJob(Job):
                 break
             tokens.append(token)
         return tuple(tokens)
+
+
+def make_engine(num_blocks=64, chunk_tokens=8, **options):
+    decoder = ScriptedDecoder(next_token, VOCABULARY, num_blocks, chunk_tokens=chunk_tokens)
+    return Engine(decoder, **options), decoder
 
 
 def run(engine, *jobs):

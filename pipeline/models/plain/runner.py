@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from pipeline.backends.torch import devices
 from pipeline.backends.torch.layers import before_each_layer
 from pipeline.engine.answer import Answer
 from pipeline.events import Finish, Progress
+from pipeline.runtime.fair_queue import FairQueue
+from pipeline.runtime.stepped_call import SteppedCall
 
 OUT_OF_MEMORY_ADVICE = "ask with fewer files, or start with fewer --frames or a smaller --context"
 # Frametalk's own sampler picks the tokens, so that settings and seeds mean the same on every back end.
@@ -22,6 +25,7 @@ class GenerateJob:
     inputs: Any  # what the processor returned
     pictures: int  # the number of photos and frames in the prompt
     answer: Answer
+    visitor: str
 
     def finish(self, reason: Finish) -> None:
         tokens = self.inputs["input_ids"].shape[1]
@@ -36,25 +40,43 @@ class _GenerationEnded(Exception):
 
 
 class GenerateRunner:
-    """The compute thread steps this like an engine, but each step generates one whole answer."""
+    """The compute thread steps this like an engine. A step is one layer of a prefill, or one token.
+
+    Answers are not interleaved, because a model may keep a request's state in its modules.
+    """
 
     def __init__(self, model: Any, device: torch.device) -> None:
         self._model = model
         self._device = device
-        self._requests: deque[GenerateJob] = deque()  # the first is the one being answered
-        before_each_layer(model, self._check_cancellations)
+        self._arrivals: deque[GenerateJob] = deque()
+        self._requests = FairQueue[GenerateJob]()  # the first is the one being answered
+        self._call: SteppedCall | None = None
+        before_each_layer(model, self._before_layer)
 
     @property
     def has_work(self) -> bool:
-        return bool(self._requests)
+        return bool(self._arrivals or self._requests)
 
     def submit(self, request: GenerateJob) -> None:
-        if self._requests:
+        if self.has_work:
             request.answer.emit(Progress("Waiting for another answer"))
-        self._requests.append(request)
+        self._arrivals.append(request)
 
-    def step(self) -> None:
-        request = self._requests[0]
+    def step(self) -> bool:
+        while self._arrivals:
+            self._requests.append(self._arrivals.popleft())
+        running, *waiting = self._requests
+        for request in waiting:
+            if request.answer.is_cancelled:
+                self._requests.remove(request)
+                request.finish("stopped")
+        self._call = self._call or SteppedCall(partial(self._answer, running))
+        self._call.step()
+        if self._call.has_returned:
+            self._call = None
+        return True
+
+    def _answer(self, request: GenerateJob) -> None:
         request.answer.emit(Progress("Reading"))
         reason: Finish = "end"
         try:
@@ -64,13 +86,14 @@ class GenerateRunner:
             reason = ended.reason
         except Exception as error:
             request.answer.error, reason = error, "error"
-        self._requests.popleft()
+        self._requests.remove(request)
         request.finish(reason)
 
     def _generate(self, request: GenerateJob) -> None:
         def sample_token(token_ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             if reason := request.answer.advance(logits[0].float().cpu().numpy()):
                 raise _GenerationEnded(reason)
+            self._end_step()
             forced_logits = torch.full_like(logits, -torch.inf)
             forced_logits[0, request.answer.token_ids[-1]] = 0
             return forced_logits
@@ -83,11 +106,13 @@ class GenerateRunner:
             **RAW_LOGITS,
         )
 
-    def _check_cancellations(self) -> None:
-        running, *waiting = self._requests.copy()
-        for request in waiting:
-            if request.answer.is_cancelled:
-                self._requests.remove(request)
-                request.finish("stopped")
-        if running.answer.is_cancelled:
+    def _before_layer(self) -> None:
+        answer = next(iter(self._requests)).answer
+        if not answer.token_ids:
+            self._end_step()
+        if answer.is_cancelled:
             raise _GenerationEnded("stopped")
+
+    def _end_step(self) -> None:
+        assert self._call
+        self._call.pause()

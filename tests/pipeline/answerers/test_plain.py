@@ -2,6 +2,7 @@ import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import torch
@@ -121,6 +122,19 @@ def test_stop_works_before_the_first_token_and_while_waiting(model, chat_with):
     assert later_calls == []
     # The stopped question has no answer, and this template refuses two questions in a row.
     assert isinstance(answer(chat, "Three", chat_id="a", max_tokens=2), Done)
+
+
+def test_a_plain_answer_shares_the_compute_thread_token_by_token(model, chat_with, parrot):
+    parrot.decoder.seconds_a_step, others_steps = 0.001, []
+    model.runner._model.lm_head.register_forward_hook(
+        lambda *arguments: others_steps.append(len(parrot.decoder.steps))
+    )
+    other = chat_with(parrot).ask("ramble", chat_id="other", settings=AnswerSettings(max_tokens=8000))
+    chat = chat_with(model)
+    with closing(other):
+        next(event for event in other if isinstance(event, Text))
+        assert len(answer(chat, "Hi", max_tokens=8).token_ids) == 8
+    assert others_steps == list(range(others_steps[0], others_steps[0] + 8))
 
 
 def test_running_out_of_memory_fails_one_request(model, chat_with):

@@ -3,14 +3,8 @@ import random
 import pytest
 
 from pipeline import Done, Text
-from pipeline.engine.engine import DECODE_STEPS_AFTER_LONG_WORK, Engine
-from tests.support.jobs import POISON, VOCABULARY, Embedder, KVStore, RecordedJob, next_token, run, span
-from tests.support.scripted import ScriptedDecoder
-
-
-def make_engine(num_blocks=64, chunk_tokens=8, **options):
-    decoder = ScriptedDecoder(next_token, VOCABULARY, num_blocks, chunk_tokens=chunk_tokens)
-    return Engine(decoder, **options), decoder
+from pipeline.engine.engine import DECODE_STEPS_AFTER_LONG_WORK
+from tests.support.jobs import POISON, Embedder, KVStore, RecordedJob, make_engine, run, span
 
 
 def random_prompt(rng, earlier, limit):
@@ -39,11 +33,15 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
 
     for _ in range(120):
         if rng.random() < 0.35:
-            max_tokens = rng.choice([0, 1, 4, 9])
+            max_tokens = rng.choice([0, 1, 4, 9, 20])
             segments = random_prompt(rng, jobs, num_blocks * 4 - max_tokens - 1)
             is_poisoned = max_tokens >= 4 and rng.random() < 0.1
             job = RecordedJob(
-                [*segments, [POISON]] if is_poisoned else segments, max_tokens, embedder, ends=not is_poisoned
+                [*segments, [POISON]] if is_poisoned else segments,
+                max_tokens,
+                embedder,
+                ends=not is_poisoned,
+                visitor=rng.choice("aaabc"),
             )
             if is_poisoned:
                 poisoned.add(job)
@@ -55,8 +53,10 @@ def test_random_arrivals_cancellations_failures_and_evictions(seed):
             cancelled.add(victim)
         if kv_store and rng.random() < 0.05:
             del kv_store[rng.choice(list(kv_store))]
+        embedder.has_pixels = rng.random() < 0.7
         engine.step()
         assert not victim or victim.done, "a cancellation takes effect within one step"
+    embedder.has_pixels = True
     run(engine)
 
     for job in jobs:
@@ -159,22 +159,6 @@ def test_two_chats_that_arrive_together_share_one_prefill():
     assert [job.done.token_ids for job in jobs] == [job.expected() for job in jobs]
 
 
-def test_a_full_pool_makes_requests_wait_in_order():
-    engine, _ = make_engine(num_blocks=6)
-    jobs = running, large, small = (
-        RecordedJob([[1] * 4], 8),
-        RecordedJob([[2] * 12], 8),
-        RecordedJob([[3]], 1),
-    )
-    for job in jobs:
-        engine.submit(job)
-    while not running.done:
-        assert large.table is small.table is None
-        engine.step()
-    run(engine)
-    assert [job.done.token_ids for job in jobs] == [job.expected() for job in jobs]
-
-
 def test_background_work_gives_way_to_a_question_and_then_resumes():
     engine, _ = make_engine(num_blocks=6)
     engine.submit(background := RecordedJob([[1] * 24], 0))
@@ -215,3 +199,17 @@ def test_a_new_engine_restores_each_files_offloaded_kv_blocks_but_never_the_ques
 
     run(make_engine(kv_store=kv_store)[0], other := RecordedJob([[1, 0], *prompt[1:]]))
     assert (other.done.token_ids, other.done.cached_tokens) == (other.expected(), 0)
+
+
+def test_answers_and_short_questions_go_on_while_somebody_elses_photo_is_decoded():
+    engine, _ = make_engine()
+    slow = Embedder()
+    slow.has_pixels = False
+    engine.submit(photo := RecordedJob([span(0, 3)], embedder=slow))
+    assert not engine.step()
+    engine.submit(other := RecordedJob([[1] * 6], 8))
+    assert all(engine.step() for _ in range(8))
+    assert (other.done.token_ids, photo.done) == (other.expected(), None)
+    slow.has_pixels = True
+    run(engine)
+    assert photo.done.token_ids == photo.expected()

@@ -1,6 +1,7 @@
 """Tests the incremental encoder, which recomputes only the patches of a frame that changed."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 from PIL import Image
 from transformers import AutoModelForImageTextToText
 
+from pipeline.engine.encoder_cache import CachingEmbedder
 from pipeline.engine.incremental_encoder import MAX_VIDEOS, IncrementalEncoder
 from pipeline.engine.prompt import VisualSpan
 from tests.support.events import answer
@@ -50,6 +52,10 @@ def video(frames, name="clip"):
     return visuals[1:]
 
 
+def encode(encoder, frames):
+    return [encoder.encode(frame, frame.pixels()) for frame in frames]
+
+
 def marked(pixels, row, column):
     pixels = pixels.copy()
     pixels[:, 16 * row : 16 * row + 16, 16 * column : 16 * column + 16] = 1
@@ -64,7 +70,7 @@ def test_with_every_patch_changed_it_equals_the_full_vision_encoder(tiny, tiny_c
     with torch.no_grad():
         expected = parts.vision(torch.from_numpy(noise(1, edge))[None])[0].numpy()
     encoder = IncrementalEncoder(tiny.vision)
-    *_, after_a_cut = map(encoder.encode, video([noise(0, edge), noise(1, edge)]))
+    *_, after_a_cut = encode(encoder, video([noise(0, edge), noise(1, edge)]))
     for found in (after_a_cut, tiny.vision.encode([noise(1, edge)])[0]):
         np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
 
@@ -77,28 +83,28 @@ def test_recomputing_patches_that_did_not_change_changes_nothing(tiny):
 
 def test_only_what_changed_is_recomputed_and_a_repeated_frame_costs_nothing(counting):
     moved = marked(noise(), 2, 5)
-    first, second, third = map(IncrementalEncoder(counting).encode, video([noise(), moved, moved + 0.01]))
+    first, second, third = encode(IncrementalEncoder(counting), video([noise(), moved, moved + 0.01]))
     assert counting.changed == [list(range(SIDE**2)), [2 * SIDE + 5]]
     assert (first != second).any(1).tolist() == [False, True, False, False]
     np.testing.assert_array_equal(second, third)
 
 
 def test_a_slow_fade_accumulates_until_its_patches_are_recomputed(counting):
-    list(map(IncrementalEncoder(counting).encode, video([noise() + 0.03 * step for step in range(5)])))
+    encode(IncrementalEncoder(counting), video([noise() + 0.03 * step for step in range(5)]))
     assert list(map(len, counting.changed)) == [SIDE**2, SIDE**2]
 
 
 def test_a_video_whose_state_was_evicted_is_replayed_frame_by_frame_to_the_same_result(tiny):
     frames = video([marked(noise(), step, step) for step in range(4)])
-    *_, expected = map(IncrementalEncoder(tiny.vision).encode, frames)
+    *_, expected = encode(IncrementalEncoder(tiny.vision), frames)
 
     encoder = IncrementalEncoder(tiny.vision)
-    encoder.encode(frames[0])
-    encoder.encode(frames[1])
+    encode(encoder, frames[:2])
     for other in range(MAX_VIDEOS):
-        encoder.encode(video([noise(7), noise(8)], f"other {other}")[0])
-    assert [encoder.encode(frames[3]) for _ in range(3)] == [None] * 3
-    np.testing.assert_array_equal(encoder.encode(frames[3]), expected)
+        encode(encoder, video([noise(7), noise(8)], f"other {other}")[:1])
+    embedder = CachingEmbedder(replace(tiny, incremental_encoder=encoder), Mock())
+    assert [embedder.encode(frames[3:]) for _ in range(3)] == [[]] * 3
+    np.testing.assert_array_equal(embedder.encode(frames[3:]), [expected])
 
 
 def test_encoding_that_a_restart_interrupts_gives_the_same_logits(tiny, chat_with, tmp_path):
