@@ -101,7 +101,7 @@ class FrameSelector:
     ) -> Shots | None:
         """Scan the video for its shots, or return None if stopped.
 
-        A stopped scan continues in the background, because a question usually follows.
+        A stopped scan goes on for a moment, because a question usually follows.
         """
         start, end = span = span or _full_range(upload)
         key = f"shots of {span}, {VERSION}"

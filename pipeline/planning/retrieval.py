@@ -206,6 +206,8 @@ def wait_for_track(
     is_awaited |= not track.video.info.has_picture  # its track is all that the model gets of it
     if seconds := math.inf if is_awaited else max(source.wait_seconds, at_least):
         track.task.wait(stop, on_progress, seconds)
+    if is_awaited and stop.is_set():
+        track.task.cancel_once_abandoned()  # it resumes from the cache when it is next needed
 
 
 def _is_near(passage: Passage, time: NamedTime) -> bool:

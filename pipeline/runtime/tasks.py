@@ -3,6 +3,7 @@
 Each task has its own thread, so that it can be ordinary code around a library's loop. But scheduling is
 cooperative: one task runs at a time, for one time slice, and every task blocks at its next `pause` while the
 compute thread has work. So a task competes with an answer for at most one model layer or one video frame.
+A busy server always has work, so a task that has been blocked for long enough pauses the compute thread.
 """
 
 import atexit
@@ -24,6 +25,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 TIME_SLICE_SECONDS = 1.0
+# On a busy server, tasks get the cores for SHARE_SECONDS each time that they have been blocked for this long.
+BLOCKED_SECONDS = 10.0
+BLOCKED_SECONDS_IF_AWAITED = 1.0
+SHARE_SECONDS = 0.5
+ABANDONED_SECONDS = 2.0  # long enough for a retry, or for a question to take over from its prefill
 POLL_SECONDS = 0.02
 RETRY_SECONDS = 300  # how soon a failed task may run again, for example after a download failed offline
 MAX_ENDED_TASKS = 32  # how many ended tasks are kept in memory with their results
@@ -45,7 +51,7 @@ class Task(Generic[T]):
     """A background task on one file. It cancels itself if the file is deleted.
 
     `result` holds the partial result while the task runs. An urgent task does not wait for a time slice, and
-    pauses the tasks that do.
+    pauses the tasks that do. It also cancels itself once nobody is waiting for it.
     """
 
     def __init__(self, file: Path, progress: Progress, result: T, is_urgent: bool = False) -> None:
@@ -57,8 +63,9 @@ class Task(Generic[T]):
         self.seconds = 0.0  # the total length of this task's time slices
         self._file = file
         self._waiters: set[int] = set()  # thread ids
-        self._is_urgent = is_urgent
-        self._slice_started_at = self._resumed_at = self._ended_at = time.monotonic()
+        self._is_urgent = self._needs_waiter = is_urgent
+        self._blocked_seconds = 0.0  # at the front of the run queue, since it last got a share
+        self._slice_started_at = self._resumed_at = self._ended_at = self.wanted_at = time.monotonic()
 
     @property
     def is_complete(self) -> bool:
@@ -68,7 +75,12 @@ class Task(Generic[T]):
     def is_stale(self) -> bool:
         """Whether the task should be replaced, because it was cancelled or its failure is due a retry."""
         is_retry_due = self.error and time.monotonic() - self._ended_at > RETRY_SECONDS
-        return self.ended.is_set() and bool(self.is_cancelled or is_retry_due)
+        return self.is_cancelled or bool(self.ended.is_set() and is_retry_due)
+
+    @property
+    def _is_abandoned(self) -> bool:
+        is_unwanted = time.monotonic() - self.wanted_at > ABANDONED_SECONDS
+        return self._needs_waiter and not self._waiters and is_unwanted
 
     def wait(
         self, stop: threading.Event, on_progress: ProgressCallback, seconds: float = float("inf")
@@ -79,11 +91,16 @@ class Task(Generic[T]):
             while not self.ended.wait(0.05) and not stop.is_set() and time.monotonic() < deadline:
                 on_progress(self.progress)
         finally:
+            self.wanted_at = time.monotonic()
             self._waiters.remove(threading.get_ident())
 
     def cancel_unless_awaited(self) -> None:
         if not self._waiters:
             self.is_cancelled = True
+
+    def cancel_once_abandoned(self) -> None:
+        """Cancel the task as soon as nobody has waited for it or looked it up for a moment."""
+        self._needs_waiter = True
 
     def advance(self, stage: str, share: float) -> None:
         """Record the fraction of the work that is done, and then `pause`."""
@@ -100,17 +117,24 @@ class Task(Generic[T]):
         if is_new_slice := self not in _run_queue and not self._is_urgent:
             _run_queue.append(self)
         while True:
-            if self.is_cancelled or not self._file.exists():
+            if self.is_cancelled or self._is_abandoned or not self._file.exists():
                 self.is_cancelled = True
                 raise _Cancelled
-            if self._is_urgent or (
-                _run_queue[0] is self and not _foreground_blocks and not COMPUTE_THREAD.is_busy
-            ):
+            if self._is_urgent or (_run_queue[0] is self and _are_cores_free()):
                 break
             time.sleep(POLL_SECONDS)
+            if _run_queue[0] is self and not _are_cores_free():
+                self._claim_share_when_due()
         self._resumed_at = time.monotonic()
         if is_new_slice:
             self._slice_started_at = self._resumed_at
+
+    def _claim_share_when_due(self) -> None:
+        self._blocked_seconds += POLL_SECONDS
+        is_awaited = any(task._waiters for task in _run_queue.copy())
+        if self._blocked_seconds >= (BLOCKED_SECONDS_IF_AWAITED if is_awaited else BLOCKED_SECONDS):
+            self._blocked_seconds = 0.0
+            COMPUTE_THREAD.pause(SHARE_SECONDS)
 
     def yield_time_slice(self) -> None:
         """Leave the run queue before a wait, such as a download. The next `pause` rejoins it."""
@@ -139,9 +163,16 @@ class TaskQueue:
         self._lock = threading.Lock()
         self._tasks: dict[Hashable, Task] = {}
 
+    def running(self) -> list[Task]:
+        with self._lock:
+            return [task for task in self._tasks.values() if not task.ended.is_set()]
+
     def get(self, key: Hashable) -> Task | None:
         task = self._tasks.get(key)
-        return task if task and not task.is_stale else None
+        if task is None or task.is_stale:
+            return None
+        task.wanted_at = time.monotonic()
+        return task
 
     def start(self, key: Hashable, task: Task[T], work: Callable[[Task[T]], None] | None) -> Task[T]:
         """Start the task and return it, or return the task that already has this key.
@@ -167,13 +198,16 @@ class TaskQueue:
             self._tasks.pop(key, None)
 
     def close(self) -> None:
-        with self._lock:
-            running = [task for task in self._tasks.values() if not task.ended.is_set()]
+        running = self.running()
         for task in running:
             task.is_cancelled = True
         for task in running:
             task.ended.wait(5)  # with a timeout, because a download never pauses to notice the cancellation
         atexit.unregister(self.close)
+
+
+def _are_cores_free() -> bool:
+    return COMPUTE_THREAD.is_paused or not (_foreground_blocks or COMPUTE_THREAD.is_busy)
 
 
 def pause() -> None:
