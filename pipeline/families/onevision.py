@@ -4,12 +4,14 @@ After encoding, the features of a photo's tiles are stitched together, and those
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 
 from pipeline.conversation import MediaInfo, Shown
 from pipeline.engine.prompt import VisualSpan
@@ -51,7 +53,7 @@ class OneVision(Llava):
         has_grid = shown.tiles != (1, 1) or self._default_tiles(info) == (1, 1)
 
         def pixels() -> np.ndarray:
-            tiles = self._image_pixels(shown, 0, read)
+            tiles = self._image_pixels(shown, 0, partial(self._read_for_grid, read))
             return tiles if has_grid else tiles[:1]  # the first tile is the whole photo, downscaled
 
         def stitch(tiles: np.ndarray) -> np.ndarray:
@@ -68,6 +70,14 @@ class OneVision(Llava):
         if has_grid:
             length = self._processor._get_number_of_features(info.height, info.width, edge, edge)
         return self._visual(shown, 0, length, pixels, assemble=stitch, is_tiled=True)
+
+    def _read_for_grid(self, read: ReadPicture, shown: Shown, index: int) -> Image.Image:
+        """A huge photo arrives shrunk. If rounding has changed its grid, pad it to the prompt's grid."""
+        image, info, edge = read(shown, index), shown.upload.info, self._config.vision_config.image_size
+        rows, columns = self._default_tiles(info)
+        if (rows, columns) == self._default_tiles(replace(info, width=image.width, height=image.height)):
+            return image
+        return ImageOps.pad(image, (columns * edge, rows * edge))
 
     def _frame(self, shown: Shown, index: int, read: ReadPicture) -> VisualSpan:
         is_last = index == len(shown.times) - 1

@@ -6,6 +6,7 @@ The global image is the whole photo, downscaled to the size of one tile.
 import hashlib
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -145,7 +146,9 @@ class Idefics3(Family):
         """Return [tiles and the global image, 3, edge, edge]. They depend on the grid, not on the detail."""
         image, (rows, columns) = read(shown, 0), self._grid(shown)
         options = {}
-        if (rows, columns) != self._default_tiles(shown.upload.info):
+        # A huge photo arrives shrunk, and the rounding of its sides can change the processor's grid.
+        as_read = replace(shown.upload.info, width=image.width, height=image.height)
+        if (rows, columns) != self._default_tiles(as_read):
             image = image.resize(
                 (columns * self._edge, rows * self._edge), self._processor.image_processor.resample
             )

@@ -3,10 +3,12 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from pipeline import FrametalkError, Settings
@@ -173,3 +175,11 @@ def test_qwen_keeps_the_gaps_between_retrieved_frames(tiny):
 
     assert second_pair_position(Excerpt(frames.upload, frames.times)) == 1
     assert second_pair_position(frames) == pytest.approx(6.3 / 2, abs=0.5)
+
+
+def test_onevision_keeps_the_grid_of_a_photo_that_arrives_shrunk(tiny):
+    family = OneVision(tiny("onevision"))
+    shown = photo(SimpleNamespace(family=family), 12000, 8000)
+    prompt = family.layout([asking(shown)], lambda *_: Image.new("RGB", (300, 205)))
+    (span,) = (segment for segment in prompt.segments if isinstance(segment, VisualSpan))
+    assert (shown.tiles, len(span.pixels())) == ((2, 3), 7)

@@ -150,3 +150,12 @@ def test_a_reduced_frames_key_covers_the_frames_before_it(family):
 
 def test_fast_shows_any_photo_as_one_tile(family):
     assert photo(family, 4032, 3024, detail="fast").tiles == (1, 1)
+
+
+def test_a_shrunk_photo_keeps_the_grid_of_its_full_size(family):
+    def tiles(size):
+        prompt = family.layout([Message("user", "", (shown,))], lambda *_: gradient.resize(size))
+        return np.array([visual.pixels() for visual in visuals(prompt)])
+
+    shown, gradient = photo(family, 12000, 9000, detail="exact"), Image.linear_gradient("L").convert("RGB")
+    assert np.abs(tiles((400, 304)) - tiles((400, 300))).mean() < 0.01
