@@ -16,6 +16,8 @@ from pipeline.events import Progress
 from pipeline.evidence import keyword_search, ocr
 from pipeline.evidence.source import EvidenceSource, SourceName, TextTrack
 from pipeline.media import text_size
+from pipeline.media.source import MediaSource
+from pipeline.media.strips import band_boxes
 from pipeline.runtime.tasks import Task, TaskQueue
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import DECODING_VERSION, PictureStore
@@ -108,7 +110,10 @@ class ScreenTextSource(EvidenceSource):
             for sample in range(first_sample, len(edges) - 1):
                 task.advance(STAGE, sample / (len(edges) - 1))
                 start, end = edges[sample : sample + 2]
-                lines = reader.read(source.read((start + end) / 2).image)
+                if upload.info.kind == "image":
+                    lines = _photo_lines(task, source, upload)
+                else:
+                    lines = reader.read(source.read((start + end) / 2).image)
                 task.result = _extended(task.result, [line.text for line in lines], start, end)
                 if (sample + 1) % SAMPLES_PER_SAVE == 0 or sample == len(edges) - 2:
                     task.pause()  # it ends the task if the file was deleted, so that nothing is cached for it
@@ -135,6 +140,18 @@ class _ChangedTextReader:
                 ImageDraw.Draw(image).rectangle(line.box, image.getpixel(line.box[:2]))
         self._gray, self._lines = gray, [*unchanged, *ocr.read_lines(image)]
         return self._lines
+
+
+def _photo_lines(task: ScreenTextTask, source: MediaSource, upload: Upload) -> list[ocr.Line]:
+    """Read a photo. A huge, long one is read in bands, because shrinking it would blur its text."""
+    boxes = band_boxes(upload.info.width, upload.info.height)
+    if len(boxes) == 1:
+        return ocr.read_lines(source.read(0).image)
+    lines = []
+    for number, box in enumerate(boxes):
+        task.advance(STAGE, number / len(boxes))
+        lines += ocr.read_lines(source.read(0, box=box).image)
+    return lines
 
 
 def _around(pixels: np.ndarray, line: ocr.Line) -> np.ndarray:

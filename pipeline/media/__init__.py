@@ -10,8 +10,10 @@ from pathlib import Path
 
 from pipeline.conversation import MediaInfo
 from pipeline.media import file_types, folder, text_size
+from pipeline.media.animation import Timeline
 from pipeline.media.audio import probe_sound
 from pipeline.media.image import open_image
+from pipeline.media.photo import PhotoSource
 from pipeline.media.source import MAX_BYTES, MediaSource, NoPictureError, UnreadableError
 from pipeline.media.strips import legible_edge
 from pipeline.media.subtitles import SUBTITLES, are_subtitles, read_subtitles
@@ -19,16 +21,19 @@ from pipeline.media.video import VideoSource
 from pipeline.settings import DEFAULT_FPS
 
 
-def open_media(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaSource:
+def open_media(
+    path: Path, name: str, fps: float = DEFAULT_FPS, timeline: Timeline | None = None
+) -> MediaSource:
     """Open a video, an image or a folder of frames.
 
     `name` identifies the file in error messages. `fps` applies only to a folder of frames.
+    `timeline` applies only to an animation, and saves decoding all its frames.
     """
     if path.is_dir():
         return folder.open_folder(path, name, fps)
     check_file(path, name)
     try:
-        return open_image(path, name) or folder.open_packed(path, name) or VideoSource(path, name)
+        return open_image(path, name, timeline) or folder.open_packed(path, name) or VideoSource(path, name)
     except UnreadableError as error:
         if are_subtitles(path):
             raise NoPictureError(name, "it is a subtitle file, and has no picture") from error
@@ -45,11 +50,10 @@ def probe(path: Path, name: str, fps: float = DEFAULT_FPS) -> MediaInfo:
         read_subtitles(path, name)
         return SUBTITLES
     with closing(source):
-        info = source.info
-        if info.kind != "image":
-            return info
-        image = source.read(0, legible_edge(info.width, info.height, text_size.EDGE)).image
-        return replace(info, letter_height=text_size.letter_height(image))
+        if not isinstance(source, PhotoSource):
+            return source.info
+        image = source.read(0, legible_edge(*source.stored_size, text_size.EDGE)).image
+        return replace(source.info, letter_height=text_size.letter_height(image))
 
 
 def read_chunks(path: Path, name: str, fps: float) -> Iterator[bytes]:

@@ -1,6 +1,5 @@
 """Reads a folder of numbered frames as a video. It is stored as one tar file of the unmodified images."""
 
-import io
 import json
 import re
 import tarfile
@@ -14,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, Field
 
-from pipeline.conversation import MediaInfo
+from pipeline.conversation import Box, MediaInfo
 from pipeline.media.file_types import too_large
 from pipeline.media.image import open_image
 from pipeline.media.source import (
@@ -22,6 +21,8 @@ from pipeline.media.source import (
     MAX_SECONDS,
     TIME_DECIMALS,
     Frame,
+    MediaSource,
+    Size,
     UnreadableError,
     frame_index,
     too_long,
@@ -42,19 +43,26 @@ class FrameSequence:
         self._frames = frames
         self.times = (np.arange(len(frames)) / fps).round(TIME_DECIMALS)
         duration = round(len(frames) / fps, TIME_DECIMALS)
-        self.info = MediaInfo("video", *self.read(0).image.size, duration, MIME, tuple(notices))
+        self.info = MediaInfo("video", *self.size_at(0), duration, MIME, tuple(notices))
 
-    def read(self, time: float, edge: int | None = None) -> Frame:
+    def size_at(self, time: float) -> Size:
+        with closing(self._open(frame_index(self, time))) as source:
+            return source.size_at(0)
+
+    def read(self, time: float, edge: int | None = None, box: Box | None = None) -> Frame:
         index = frame_index(self, time)
-        name = f"frame {index + 1} of {self._name}"
-        source = open_image(io.BytesIO(self._frames[index]()), name)
-        if source is None:
-            raise UnreadableError(name, "it is not an image")
-        with closing(source):
-            return replace(source.read(0, edge), time=float(self.times[index]))
+        with closing(self._open(index)) as source:
+            return replace(source.read(0, edge, box), time=float(self.times[index]))
 
     def close(self) -> None:
         pass  # no file stays open
+
+    def _open(self, index: int) -> MediaSource:
+        name = f"frame {index + 1} of {self._name}"
+        source = open_image(self._frames[index](), name)
+        if source is None:
+            raise UnreadableError(name, "it is not an image")
+        return source
 
 
 def open_folder(folder: Path, name: str, fps: float) -> FrameSequence:

@@ -1,7 +1,9 @@
 """Crops a marked region out of a photo or a frame, from its full-resolution, colour-corrected pixels."""
 
 import io
+import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,13 +13,24 @@ from PIL import Image, ImageOps
 
 from pipeline.conversation import Box, Origin, Upload
 from pipeline.errors import FrametalkError
-from pipeline.media.image import FORMATS
-from pipeline.media.source import MediaSource, UnreadableError, check_size, fitted, on_screen
+from pipeline.media import budget
+from pipeline.media.image_file import FORMATS, decoding_bytes
+from pipeline.media.source import (
+    MediaSource,
+    Size,
+    UnreadableError,
+    check_size,
+    fitted,
+    is_huge,
+    on_screen,
+    output_size,
+)
 from pipeline.media.strips import legible_edge
 from pipeline.strings import clock
 
 LARGEST_EDGE = 2048  # no supported model uses a higher resolution
 OUTSIDE = (128, 128, 128)  # the fill outside a mask; both dark and light objects stand out against grey
+THRESHOLDING_BYTES = 16  # per pixel of a mask file, besides decoding it
 
 
 @dataclass(frozen=True)
@@ -38,12 +51,21 @@ class MarkedFile:
 def read_mask(file: Path | io.BytesIO, name: str) -> np.ndarray:
     """Read a binary mask: the opaque pixels if the image has transparency, and otherwise the bright ones."""
     try:
-        with Image.open(file, formats=FORMATS) as opened:
+        with closing(Image.open(file, formats=FORMATS)) as opened:
             check_size(name, "a mask", *opened.size)
-            image = ImageOps.exif_transpose(opened)
+            size = output_size(opened.size, None)
+            with budget.reserve(decoding_bytes(opened) + THRESHOLDING_BYTES * math.prod(size)):
+                opened.load()
+                image = opened.resize(size, Image.Resampling.NEAREST)
+                opened.close()
+                ImageOps.exif_transpose(image, in_place=True)
+                return _threshold(image)
     except (OSError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or "it is not a whole image"
         raise UnreadableError(name, cause.lower()) from error
+
+
+def _threshold(image: Image.Image) -> np.ndarray:
     if image.has_transparency_data and (alpha := image.convert("RGBA").getchannel("A")).getextrema()[0] == 0:
         values = np.asarray(alpha)
     elif image.mode.startswith(("I", "F")):
@@ -61,22 +83,28 @@ def cut(source: MediaSource, upload: Upload, mark: Mark) -> tuple[bytes, Origin]
         raise FrametalkError(f"{upload.name} has no such time: it is {clock(duration)} long.")
     if duration:
         time = on_screen(source, duration / 2 if mark.time is None else mark.time)
-    image = source.read(time or 0).image
-
-    mask = None if mark.mask is None else _resize_mask(mark.mask, image.size, upload.name)
-    box = mark.box if mask is None else cv2.boundingRect(mask)
-    clipped_box = None
-    if box:
-        clipped_box = x, y, width, height = _clip_box(box, image.size, upload.name)
-        image = image.crop((x, y, x + width, y + height))
-        if mask is not None:
-            cropped_mask = Image.fromarray(mask[y : y + height, x : x + width])
-            image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), cropped_mask)
-    image = image.resize(
-        fitted(*image.size, legible_edge(*image.size, LARGEST_EDGE)), Image.Resampling.BICUBIC
-    )
+    size, mask = source.size_at(time or 0), None
+    box = _clip_box(mark.box, size, upload.name) if mark.box and mark.mask is None else None
+    if mark.mask is not None:
+        with budget.reserve(mark.mask.size + 2 * math.prod(size)):
+            box, mask = _crop_mask(mark.mask, size, upload.name)
+    region_size = box[2:] if box else size
+    edge = legible_edge(*region_size, LARGEST_EDGE)
+    image = source.read(time or 0, edge if is_huge(region_size) else None, box).image
+    if mask is not None:
+        mask = mask.resize(image.size, Image.Resampling.NEAREST)
+        image = Image.composite(image, Image.new("RGB", image.size, OUTSIDE), mask)
+    image = image.resize(fitted(*image.size, edge), Image.Resampling.BICUBIC)
     image.save(buffer := io.BytesIO(), "PNG", compress_level=1)
-    return buffer.getvalue(), Origin(upload.sha256, time, clipped_box)
+    return buffer.getvalue(), Origin(upload.sha256, time, box)
+
+
+def _crop_mask(mask: np.ndarray, size: Size, name: str) -> tuple[Box, Image.Image]:
+    """Return the bounding box of a mask in an image of this size, and the mask within that box."""
+    resized = _resize_mask(mask, size, name)
+    box = x, y, width, height = _clip_box(cv2.boundingRect(resized), size, name)
+    cropped = Image.fromarray(resized[y : y + height, x : x + width])
+    return box, cropped.resize(output_size(cropped.size, None), Image.Resampling.NEAREST)
 
 
 def _resize_mask(mask: np.ndarray, size: tuple[int, int], name: str) -> np.ndarray:

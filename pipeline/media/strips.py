@@ -3,6 +3,7 @@
 import math
 
 from pipeline.conversation import Box
+from pipeline.media.source import MAX_ORDINARY_PIXELS, is_huge
 
 MIN_ASPECT = 2.5
 MIN_LENGTH = 2048  # pixels; a model reads anything shorter whole
@@ -24,6 +25,26 @@ def strip_boxes(width: int, height: int, count: int) -> list[Box]:
     size = math.ceil((length + (count - 1) * OVERLAP * breadth) / count)
     starts = [round(index * (length - size) / max(count - 1, 1)) for index in range(count)]
     return [(0, start, width, size) if height > width else (start, 0, size, height) for start in starts]
+
+
+def band_from(width: int, height: int, strip: Box) -> Box:
+    """Return the largest box that starts with a strip and can be read at full size."""
+    if not is_huge((width, height)):
+        return 0, 0, width, height
+    x, y, strip_width, strip_height = strip
+    if height > width:
+        return x, y, width, max(min(MAX_ORDINARY_PIXELS // width, height - y), strip_height)
+    return x, y, max(min(MAX_ORDINARY_PIXELS // height, width - x), strip_width), height
+
+
+def band_boxes(width: int, height: int) -> list[Box]:
+    """Return the few overlapping boxes in which a huge, long image is read. Any other image is one box."""
+    if strip_count(width, height) == 1 or not is_huge((width, height)):
+        return [(0, 0, width, height)]
+    breadth, length = sorted((width, height))
+    # The lower bound is for a panorama that is so broad that even a square of it is huge.
+    step = max(MAX_ORDINARY_PIXELS // breadth, breadth) - math.ceil(OVERLAP * breadth)
+    return strip_boxes(width, height, math.ceil(length / step))
 
 
 def legible_edge(width: int, height: int, edge: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,23 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from pipeline.conversation import MediaInfo
-from pipeline.media import file_types, hdr
+from pipeline.conversation import Box, MediaInfo
+from pipeline.media import budget, file_types, hdr
 from pipeline.media.container import MIME_BY_FORMAT, format_of, open_video
 from pipeline.media.frame_table import read_frame_table
 from pipeline.media.recordings import on_one_clock
 from pipeline.media.source import (
     TIME_DECIMALS,
     Frame,
+    Size,
     UnreadableError,
     check_size,
+    corners,
     cut_short_notice,
     fitted,
+    is_huge,
     on_screen,
+    output_size,
 )
 from pipeline.media.transparency import on_background
 from pipeline.runtime.cores import cores
@@ -38,6 +42,8 @@ TRANSPOSES = {
     (0, 1, 1, 0): Image.Transpose.TRANSPOSE,
     (0, -1, -1, 0): Image.Transpose.TRANSVERSE,
 }
+SWAPS_AXES = [method for (a, _, _, _), method in TRANSPOSES.items() if a == 0]
+CONVERSION_BYTES = 16  # per pixel: FFmpeg's RGB, Pillow's copy of it, and two more copies at most
 
 
 class VideoSource:
@@ -56,7 +62,29 @@ class VideoSource:
             self.close()
             raise
 
-    def read(self, time: float, edge: int | None = None) -> Frame:
+    def size_at(self, time: float) -> Size:
+        frame = self._decode(time)
+        width, height = self._square_size(frame, None)
+        check_size(self._name, "a video", width, height)
+        return (height, width) if _transpose_of(frame) in SWAPS_AXES else (width, height)
+
+    def read(self, time: float, edge: int | None = None, box: Box | None = None) -> Frame:
+        frame = self._decode(time)
+        size = self._square_size(frame, None if box else edge)
+        check_size(self._name, "a video", *size)
+        # Ordinary frames are converted in milliseconds, and should not wait for photos.
+        with budget.reserve(CONVERSION_BYTES * math.prod(size)) if is_huge(size) else nullcontext():
+            if box:
+                image = self._to_display_image(frame, size, shrinks=False).crop(corners(box))
+                image = image.resize(output_size(image.size, edge), Image.Resampling.BICUBIC)
+            else:
+                image = self._to_display_image(frame, output_size(size, edge), bool(edge) or is_huge(size))
+        return Frame(self._position, image)
+
+    def close(self) -> None:
+        self._container.close()
+
+    def _decode(self, time: float) -> av.VideoFrame:
         time = on_screen(self, time)
         if time < self._position or self._keyframe_before(time) > self._position:
             self._seek(time)
@@ -64,10 +92,7 @@ class VideoSource:
             pass
         if self._frame is None:
             raise file_types.damaged(self._path, self._name, "damaged, and none of its frames can be decoded")
-        return Frame(self._position, self._to_display_image(self._frame, edge))
-
-    def close(self) -> None:
-        self._container.close()
+        return self._frame
 
     def _describe(self) -> MediaInfo:
         if self._stream.codec_context is None:
@@ -75,7 +100,7 @@ class VideoSource:
             raise UnreadableError(self._name, f"{cause}; convert it to H.264")
         check_size(self._name, "a video", self._stream.width, self._stream.height)
         self._decode_next()
-        width, height = self.read(self._position).image.size
+        width, height = self.size_at(self._position)
         table = self.frame_table
         notices = (cut_short_notice(self._name, table.duration),) if table.is_truncated else ()
         mime = MIME_BY_FORMAT.get(format_of(self._container), file_types.UNKNOWN)
@@ -140,23 +165,28 @@ class VideoSource:
         index = np.searchsorted(self._key_times, time, "right")
         return float(self._key_times[index - 1]) if index else -math.inf
 
-    def _to_display_image(self, frame: av.VideoFrame, edge: int | None) -> Image.Image:
-        size = fitted(frame.width * float(self._stream.sample_aspect_ratio or 1), frame.height, edge)
-        check_size(self._name, "a video", *size)
+    def _square_size(self, frame: av.VideoFrame, edge: int | None) -> Size:
+        """Return a frame's size in square pixels, before any rotation."""
+        return fitted(frame.width * float(self._stream.sample_aspect_ratio or 1), frame.height, edge)
+
+    def _to_display_image(self, frame: av.VideoFrame, size: Size, shrinks: bool) -> Image.Image:
         is_hdr = frame.color_trc == hdr.PQ
         has_alpha = frame.format.has_palette or any(
             component.is_alpha for component in frame.format.components
         )
         pixel_format = "rgb48le" if is_hdr else "rgba" if has_alpha else "rgb24"
         pixels = self._reformatter.reformat(
-            frame, *size, pixel_format, interpolation="AREA" if edge else None
+            frame, *size, pixel_format, interpolation="AREA" if shrinks else None
         ).to_ndarray()
         image = on_background(Image.fromarray(hdr.tone_map(pixels) if is_hdr else pixels))
-        if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
-            signs = tuple(np.sign(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]).tolist())
-            if signs in TRANSPOSES:
-                image = image.transpose(TRANSPOSES[signs])
-        return image
+        method = _transpose_of(frame)
+        return image if method is None else image.transpose(method)
+
+
+def _transpose_of(frame: av.VideoFrame) -> Image.Transpose | None:
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is None:
+        return None
+    return TRANSPOSES.get(tuple(np.sign(np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]]).tolist()))
 
 
 def decodable_frames(packets: Iterator[av.Packet]) -> Iterator[Any]:

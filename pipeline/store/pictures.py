@@ -6,19 +6,25 @@ from contextlib import closing
 from pathlib import Path
 
 from PIL import Image
+from pydantic import TypeAdapter
 
-from pipeline.conversation import Shown, Still, Strip, Upload
+from pipeline.conversation import Box, Shown, Still, Strip, Upload
 from pipeline.media import open_media
+from pipeline.media.animation import AnimationSource, Timeline
 from pipeline.media.by_index import decord_frames
-from pipeline.media.source import MediaSource, fitted
+from pipeline.media.source import MediaSource, corners, fitted, is_huge
+from pipeline.media.strips import band_from
 from pipeline.settings import DEFAULT_FPS
 from pipeline.store.media_cache import MediaCache
 
-DECODING_VERSION = 3  # increment this whenever the same file and time would decode to different pixels
+DECODING_VERSION = 4  # increment this whenever the same file and time would decode to different pixels
 THUMBNAIL_EDGE = 320
 STILL_EDGE = 1600
 REDUCED_EDGE = 1024  # frames that will be downscaled for the model are decoded at this size
 MAX_RECENT_FRAMES = 64
+TIMELINE_KEY = f"timeline, {DECODING_VERSION}"
+
+_TIMELINE = TypeAdapter(Timeline)
 
 
 class PictureStore:
@@ -33,7 +39,14 @@ class PictureStore:
         return self._path_of(upload.sha256)
 
     def open(self, upload: Upload) -> MediaSource:
-        return open_media(self.path(upload), upload.name, self._fps)
+        """Open an upload. An animation's timeline is cached, because reading it decodes every frame."""
+        is_animation = upload.info.kind == "video" and upload.info.mime.startswith("image/")
+        saved = self._cache.get(upload.sha256, TIMELINE_KEY, ".json") if is_animation else None
+        timeline = _TIMELINE.validate_json(saved) if saved else None
+        source = open_media(self.path(upload), upload.name, self._fps, timeline)
+        if isinstance(source, AnimationSource) and not saved:
+            self._cache.try_put(upload.sha256, TIMELINE_KEY, ".json", _TIMELINE.dump_json(source.timeline))
+        return source
 
     def decode_frames(self, upload: Upload, source: MediaSource, times: Iterable[float]) -> tuple[float, ...]:
         """Decode the frames at `times`, cache their thumbnails and return their actual times.
@@ -85,6 +98,7 @@ class PictureReader:
     def __init__(self, pictures: PictureStore) -> None:
         self._pictures = pictures
         self._current: tuple[str, MediaSource] | None = None
+        self._band: tuple[Box, Image.Image] | None = None  # the part of a long image with the next strips
 
     def __call__(self, shown: Shown, number: int) -> Image.Image:
         """Return the image at position `number` among the frames shown. For a photo, `number` is 0."""
@@ -100,19 +114,40 @@ class PictureReader:
             self.close()
             self._current = (upload.sha256, self._pictures.open(upload))
         source = self._current[1]
-        image = source.read(time, REDUCED_EDGE if shown.edge else None).image
         if isinstance(shown, Strip):
-            x, y, width, height = shown.box
-            return image.crop((x, y, x + width, y + height))
+            return self._read_strip(source, shown)
+        edge = REDUCED_EDGE if shown.edge else None
+        image = source.read(time, edge).image
         if source.info.kind == "image" and source.info.height > upload.info.height:
             # An earlier version stored this TIFF as its first page, and its turn's tiles are for that page.
-            return image.crop((0, 0, upload.info.width, upload.info.height))
+            return source.read(time, edge, (0, 0, upload.info.width, upload.info.height)).image
         return image
 
     def close(self) -> None:
+        self._band = None
         if self._current:
             self._current[1].close()
             self._current = None
+
+    def _read_strip(self, source: MediaSource, strip: Strip) -> Image.Image:
+        """Cut a strip from a band of several, so that the image is not decoded again for each."""
+        if is_huge(strip.box[2:]):
+            return source.read(0, box=strip.box).image
+        if self._band is None or not _contains(self._band[0], strip.box):
+            self._band = None  # frees it before the next is decoded
+            whole = strip.whole.upload.info
+            box = band_from(whole.width, whole.height, strip.box)
+            self._band = box, source.read(0, box=box).image
+        band_box, band = self._band
+        x, y, width, height = strip.box
+        if corners(strip.box)[2:] == corners(band_box)[2:]:
+            self._band = None  # it has no later strip
+        return band.crop(corners((x - band_box[0], y - band_box[1], width, height)))
+
+
+def _contains(outer: Box, inner: Box) -> bool:
+    (left, top, right, bottom), (x0, y0, x1, y1) = corners(outer), corners(inner)
+    return left <= x0 and top <= y0 and x1 <= right and y1 <= bottom
 
 
 def _jpeg_key(time: float, edge: int) -> str:
