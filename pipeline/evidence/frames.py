@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import asdict
 
@@ -15,6 +15,7 @@ from pipeline.media.by_index import DecordError, check_decord
 from pipeline.media.container import MIME_BY_FORMAT
 from pipeline.media.sampling import choose_times, default_frame_cap, frame_count, needs_scan
 from pipeline.media.scan import Shots, scan
+from pipeline.media.source import on_screen
 from pipeline.runtime.tasks import Task, TaskQueue, foreground
 from pipeline.settings import Settings
 from pipeline.store.media_cache import MediaCache
@@ -91,6 +92,19 @@ class FrameSelector:
         if not stop.is_set():
             self._cache.try_put(upload.sha256, key, ".json", json.dumps(times).encode())
         return times
+
+    def at(self, upload: Upload, times: Sequence[float]) -> list[float]:
+        """Return the time of the frame that is shown at each of these times. They are decoded in one pass."""
+        key = f"frames at {list(times)}, {VERSION}"
+        if saved := self._load(upload, key):
+            return saved
+        with foreground(), closing(self._pictures.open(upload)) as source:
+            wanted = [on_screen(source, time) for time in times]
+            decoded = self._pictures.decode_frames(upload, source, sorted(set(wanted)))
+        # A damaged frame is replaced by a later one, or by the last that decodes.
+        found = [next((each for each in decoded if each >= time), decoded[-1]) for time in wanted]
+        self._cache.try_put(upload.sha256, key, ".json", json.dumps(found).encode())
+        return found
 
     def shots(
         self,

@@ -118,7 +118,7 @@ class Retriever:
         # The frames a second before and after show what is moving, but they confuse a question of detail.
         limit = 1 if STILL_CUES.search(self.messages[-1].text) else limit
         around = [time for time in (start, start + 1, start - 1) if 0 <= time <= (video.info.duration or 0)]
-        return [frame for time in around[:limit] for frame in self._select(video, (time, time), 1)]
+        return self.catalog.frames.at(video, around[:limit])
 
     def _select(self, video: Upload, time_range: TimeRange, count: int) -> list[float]:
         return list(self.catalog.frames.choose(video, time_range, count, self.stop, self.on_progress))
@@ -177,7 +177,7 @@ class Retriever:
 
         if matched and self._adds_frames and self.catalog.frames.is_long(video):
             middle = (passages[matched[0]].start + passages[matched[0]].end) / 2
-            wanted.times += self._select(video, (middle, middle), 1)
+            wanted.times += self.catalog.frames.at(video, [middle])
 
     def _tile_for_text(self, wanted: WantedEvidence) -> None:
         """If the question is about text that is too small to read, show the best frame alone, in tiles."""

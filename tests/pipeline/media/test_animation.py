@@ -6,6 +6,7 @@ from PIL import Image, ImageFile
 
 from pipeline import Chat
 from pipeline.media import animation
+from tests.support.events import answer
 from tests.support.internals import catalog_of
 
 
@@ -46,6 +47,16 @@ def test_opening_a_stored_animation_decodes_no_frame(tmp_path, decoded, suffix, 
                 assert (source.info, decoded) == (upload.info, [])
                 assert source.read(9).time == pytest.approx(upload.info.duration - 0.2)
             animation._cached_scan.cache_clear()  # as after a restart
+
+
+def test_a_timed_question_decodes_the_frames_before_its_time_at_most_twice(
+    tmp_path, decoded, chat_with, parrot
+):
+    chat = chat_with(parrot, frames=2, model_only=True)
+    answer(chat, "Hi", [write_animation(tmp_path / "long.gif", 100)])
+    decoded.clear()
+    answer(chat, "What happens at 0:10?")
+    assert decoded.count(1) in (1, 2)  # to select the frames, and perhaps again to encode them
 
 
 def test_a_file_that_is_rewritten_gets_new_times(tmp_path):
