@@ -23,16 +23,19 @@ def test_chats_stick_to_their_replicas_and_survive_a_killed_replica(real_options
         for messages in chats[::-1]:
             assert ask(client, *messages, max_tokens=1).usage.prompt_tokens_details.cached_tokens > 70
 
-        streams = [ask(client, *messages, stream=True, max_tokens=80) for messages in chats]
+        greedy = {"max_tokens": 80, "temperature": 0}
+        undisturbed = [ask(client, *messages, **greedy) for messages in chats]
+        assert min(whole.usage.completion_tokens for whole in undisturbed) > 20  # so the kill interrupts them
+        streams = [ask(client, *messages, stream=True, **greedy) for messages in chats]
         texts = ["".join(next(stream).choices[0].delta.content for _ in range(4)) for stream in streams]
         processes = psutil.Process(app.pid).children(recursive=True)
         replicas = [process for process in processes if "ServeReplica" in " ".join(process.cmdline())]
         assert len(replicas) == 2
         replicas[0].kill()
-        for text, stream in zip(texts, streams, strict=True):
+        for text, stream, whole in zip(texts, streams, undisturbed, strict=True):
             chunks = [chunk.choices[0] for chunk in stream]
-            assert chunks[-1].finish_reason in ("stop", "length")
-            assert not "".join(chunk.delta.content or "" for chunk in chunks).startswith(text)
+            assert chunks[-1].finish_reason == whole.choices[0].finish_reason
+            assert text + "".join(chunk.delta.content or "" for chunk in chunks) == text_of(whole)
         assert "cat" in text_of(ask(client, chats[0][0], max_tokens=8)).lower()
 
         remote = Chat(Settings(backend="remote", base_url=f"{url}/v1", frames=3, detail="fast"))
