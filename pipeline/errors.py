@@ -1,8 +1,14 @@
 """The errors whose messages are shown to users."""
 
 import errno
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# The folders of an absolute path. Their names may have spaces only if the path is in quotes.
+_FOLDERS = re.compile(
+    r"""(?<=['"])(?:[A-Za-z]:\\|/)[^'"]*[/\\]|(?<![\w:/.\]])(?:[A-Za-z]:\\+|/)(?:[^\s'"/\\]+[/\\]+)+"""
+)
 
 
 class FrametalkError(Exception):
@@ -22,6 +28,14 @@ class StoppedError(FrametalkError):
         super().__init__("It was stopped.")
 
 
+class StorageError(FrametalkError):
+    """The request was valid, but the disk or the database failed."""
+
+
+class DiskFullError(StorageError):
+    """There is no room on the disk."""
+
+
 class TooLargeError(FrametalkError):
     """The request exceeds one of the server's limits."""
 
@@ -32,16 +46,25 @@ class UpstreamError(FrametalkError):
 
 @contextmanager
 def writing(what: str) -> Iterator[None]:
-    """Turn an `OSError` into a `FrametalkError` which says that `what` could not be saved, and why."""
+    """Turn an `OSError` into a `StorageError` which says that `what` could not be saved, and why."""
     try:
         yield
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        cause = "the disk is full" if is_full else (error.strerror or str(error)).lower()
-        raise FrametalkError(f"Could not save {what}: {cause}.") from error
+        raise storage_error(what, error) from error
+
+
+def storage_error(what: str, error: OSError) -> StorageError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return DiskFullError(f"Could not save {what}: the disk is full.")
+    return StorageError(f"Could not save {what}: {(error.strerror or error_summary(error)).lower()}.")
 
 
 def error_summary(error: BaseException) -> str:
     """Return the first line of another library's error, shortened to fit inside one of our messages."""
     lines = str(error).strip().splitlines()
-    return lines[0].rstrip(".:")[:300] if lines else type(error).__name__
+    return without_paths(lines[0]).rstrip(".:")[:300] if lines else type(error).__name__
+
+
+def without_paths(message: str) -> str:
+    """Shorten each absolute path to its last name, so that the message can be sent to a server's visitor."""
+    return _FOLDERS.sub("", message)
