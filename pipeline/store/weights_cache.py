@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,23 +44,21 @@ class WeightsCache:
         The entry is locked for the duration of the block, so no process can evict it.
         """
         folder = self.root / key
-        lock = self._lock(key)
-        with writing(f"the converted model in {self.root}"):
-            self.root.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                on_wait()
-                lock.acquire()
-        try:
+        with ExitStack() as held:
             with writing(f"the converted model in {self.root}"):
-                if not _is_intact(folder):
-                    self._build(folder, label, build)
-                os.utime(folder / MANIFEST)
-            self._trim(self._max_bytes)
+                try:
+                    held.enter_context(self._acquire(key, on_wait))
+                except OSError:
+                    # A read-only cache cannot be locked, but an entry that is already there can be used.
+                    if not _is_intact(folder):
+                        raise
+                else:
+                    if not _is_intact(folder):
+                        self._build(folder, label, build)
+                    with suppress(OSError):
+                        os.utime(folder / MANIFEST)
+                        self._trim(self._max_bytes)
             yield folder
-        finally:
-            lock.release()
 
     def use_labelled(
         self,
@@ -113,6 +111,15 @@ class WeightsCache:
         for folder in set(self.root.glob("*/")) - kept:
             with suppress(Timeout), self._lock(folder.name.removesuffix(".partial")).acquire(blocking=False):
                 shutil.rmtree(folder, ignore_errors=True)
+
+    def _acquire(self, key: str, on_wait: Callable[[], None]) -> AbstractContextManager[object]:
+        self.root.mkdir(parents=True, exist_ok=True)
+        lock = self._lock(key)
+        try:
+            return lock.acquire(blocking=False)
+        except Timeout:
+            on_wait()
+            return lock.acquire()
 
     def _lock(self, key: str) -> FileLock:
         return FileLock(self.root / f"{key}.lock")

@@ -106,3 +106,19 @@ def test_a_second_start_waits_for_the_first_and_takes_over_if_it_is_killed(tmp_p
             assert second.stdout.readline() == "waiting\n"
             first.kill() if killed else first.communicate("\n")
             assert second.communicate("\n")[0] == "building\n" * killed + "first manifest.json second\n"
+
+
+def test_a_read_only_cache_serves_what_it_has_and_says_why_it_cannot_build(tmp_path, monkeypatch):
+    cache, builds = WeightsCache(tmp_path, 1000), []
+    use(cache, "a", builds)
+
+    def read_only(*arguments, **options):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    with monkeypatch.context() as patch:  # permissions would not stop root
+        patch.setattr(os, "open", read_only)
+        patch.setattr(os, "utime", read_only)
+        assert use(cache, "a", builds) == tmp_path / "a"
+        with pytest.raises(FrametalkError, match="read-only file system"):
+            use(cache, "b", builds)
+    assert builds == ["a"]
