@@ -47,7 +47,8 @@ def login_routes(accounts: Accounts, policy: Policy) -> APIRouter:
         return redirect(request, f"./{then.lstrip('/')}", session, SESSION_SECONDS)
 
     @router.post("/logout")
-    async def sign_out(request: Request) -> Response:
+    def sign_out(request: Request) -> Response:
+        accounts.sign_out(request.cookies.get(SESSION_COOKIE, ""))
         return redirect(request, "login", "", 0)
 
     return router
