@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pipeline.answerers.base import Answerer
 from pipeline.answerers.local import LocalModels
 from pipeline.answerers.metrics import MeteredAnswerer, Metrics
+from pipeline.answerers.probe import ModelProbe
 from pipeline.answerers.ray.cluster import Cluster
 from pipeline.answerers.zerogpu import is_zerogpu
 from pipeline.errors import FrametalkError
@@ -22,7 +23,10 @@ class AnswererFactory:
     cluster: Cluster | None  # if set, models are loaded on its replicas
 
     def load(self, settings: Settings, on_progress: ProgressCallback) -> Answerer:
-        return MeteredAnswerer(self._create(settings, on_progress), self.metrics)
+        answerer = self._create(settings, on_progress)
+        # ZeroGPU lends a GPU only against a visitor's quota, and a probe has no visitor.
+        probe = None if settings.backend == "zerogpu" else ModelProbe(answerer)
+        return MeteredAnswerer(answerer, self.metrics, probe)
 
     def memory_needed(self, settings: Settings) -> int:
         is_out_of_process = settings.backend == "remote" or self.cluster

@@ -1,14 +1,16 @@
 """Collects Prometheus metrics for every answer that a process gives, from any interface."""
 
 import threading
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from pipeline.answerers.base import Answerer, AnswerRequest
+from pipeline.answerers.probe import ModelProbe
 from pipeline.conversation import Message
 from pipeline.events import Done, Event, Text
+from pipeline.failures import is_failure, log_failure
 
 FIRST_TOKEN_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -64,13 +66,27 @@ class Metrics:
 
 
 class MeteredAnswerer:
-    """Wraps an Answerer and records the metrics of its answers."""
+    """Wraps an Answerer and records the metrics of its answers. It also logs their failures."""
 
-    def __init__(self, answerer: Answerer, metrics: Metrics) -> None:
+    def __init__(self, answerer: Answerer, metrics: Metrics, probe: ModelProbe | None = None) -> None:
         self.identity, self.costs, self.context = answerer.identity, answerer.costs, answerer.context
-        self._answerer, self._metrics = answerer, metrics
+        self._answerer, self._metrics, self._probe = answerer, metrics, probe
 
     def answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
+        with self._recording_failure("An answer failed"):
+            yield from self._metered_answer(request, stop)
+
+    def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
+        with self._recording_failure("A prefill failed"):
+            yield from self._answerer.prefill(messages, stop)
+
+    def render(self, messages: Sequence[Message]) -> str:
+        return self._answerer.render(messages)
+
+    def is_working(self) -> bool:
+        return self._probe is None or self._probe.is_working()
+
+    def _metered_answer(self, request: AnswerRequest, stop: threading.Event) -> Generator[Event, None, None]:
         if request.top_logprobs:  # a check of one frame is not an answer
             yield from self._answerer.answer(request, stop)
             return
@@ -86,8 +102,13 @@ class MeteredAnswerer:
                     self._metrics.count(event)
                 yield event
 
-    def prefill(self, messages: Sequence[Message], stop: threading.Event) -> Generator[Event, None, None]:
-        return self._answerer.prefill(messages, stop)
-
-    def render(self, messages: Sequence[Message]) -> str:
-        return self._answerer.render(messages)
+    @contextmanager
+    def _recording_failure(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if is_failure(error):
+                log_failure(what, error)
+                if self._probe:
+                    self._probe.record_failure()
+            raise
