@@ -5,8 +5,10 @@ import threading
 import time
 from collections.abc import Collection, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
+from pipeline.answerers.metrics import MeteredAnswerer
 from pipeline.conversation import Findings, ModelIdentity, Upload
 from pipeline.errors import FrametalkError, NotFoundError
 from pipeline.events import Event, ProgressCallback, Turn
@@ -148,7 +150,9 @@ class Chat:
                 yield turn.plan.showing(turn_id)
                 yield from turn.stream(started)
             finally:
-                chats.add_answer(turn_id, turn.done)
+                if not chats.add_answer(turn_id, turn.done) and not chats.summary(owner, chat_id):
+                    # The chat was deleted. Attaching one of its files since then has let KV blocks in again.
+                    self._services.uploads.delete_kv_blocks(chain.from_iterable(request.all_uploads))
         yield turn.done
 
     def find(
@@ -173,6 +177,11 @@ class Chat:
             [uploads], wait_for, self.settings.detail, stop or threading.Event(), on_progress
         )
         return [finder.find(upload, phrase) for upload in uploads if upload.info.kind != "subtitles"]
+
+    def is_model_working(self) -> bool:
+        """Return whether the model is loaded and is not known to be broken. Private: /health uses it."""
+        answerer = self._model.answerer
+        return isinstance(answerer, MeteredAnswerer) and answerer.is_working()
 
     def runner(self) -> TurnRunner:
         """Return a `TurnRunner`, loading the model if needed. Private: the HTTP API uses it.

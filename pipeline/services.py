@@ -11,6 +11,7 @@ from pipeline.settings import Settings
 from pipeline.store.caches import open_caches
 from pipeline.store.chats import ChatStore
 from pipeline.store.database import DATABASE, Database
+from pipeline.store.files import UPLOADS
 from pipeline.store.pictures import PictureStore
 from pipeline.store.previews import PreviewStore
 from pipeline.store.uploads import UploadStore
@@ -25,7 +26,7 @@ class Services:
         weights_cache, self.media_cache = open_caches(settings)
         self.database = Database(settings.home / DATABASE)
         self.chats = ChatStore(self.database)
-        self.uploads = UploadStore(self.database, settings.home / "uploads", self.media_cache)
+        self.uploads = UploadStore(self.database, settings.home / UPLOADS, self.media_cache)
         self.pictures = PictureStore(self.uploads.path, self.media_cache)
         self.tasks = TaskQueue()
         self.previews = PreviewStore(self.pictures, self.media_cache, self.tasks)

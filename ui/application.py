@@ -13,7 +13,7 @@ from ui.api.app import add_api
 from ui.api.service import ApiService
 from ui.server.app import HttpServer, base_app
 from ui.server.desktop_auth import DesktopAuthMiddleware
-from ui.server.guests import expire_periodically
+from ui.server.guests import clean_up_periodically
 from ui.server.policy import Policy
 from ui.web.app import mount_chat_page
 from ui.web.review.app import add_review_pages
@@ -44,9 +44,10 @@ class WebServer(HttpServer):
         if key:
             app.add_middleware(DesktopAuthMiddleware, key, listener.getsockname()[1])
         closed = threading.Event()
+        services.uploads.sweeps_on_add = False
         # This also runs without --guests, because an earlier run may have left guests' chats behind.
         threading.Thread(
-            target=expire_periodically, args=(services, policy.guest_hours, closed), daemon=True
+            target=clean_up_periodically, args=(services, policy.guest_hours, closed), daemon=True
         ).start()
 
         def close() -> None:

@@ -1,16 +1,17 @@
 """Streams two candidates' answers side by side. Each turn is stored as a case in its owner's live review."""
 
-import logging
 import secrets
 import threading
 import time
 from collections.abc import Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field, replace
 
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError, error_summary
 from pipeline.events import Event, Progress, Text
 from pipeline.evidence.source import SourceName
+from pipeline.failures import is_failure, log_failure
 from pipeline.owner import Owner
 from pipeline.review.asking import failure, run_turn
 from pipeline.review.candidates import Candidate
@@ -23,8 +24,6 @@ from pipeline.review.store import personal_id
 from pipeline.store.uploads import UploadStore
 from pipeline.turn import clean_question
 
-log = logging.getLogger(__name__)
-
 TITLE = "Live comparisons"
 
 
@@ -34,6 +33,7 @@ class LiveTurn:
 
     case_id: int = 0
     texts: dict[int, str] = field(default_factory=dict)  # the answers so far, by candidate id
+    unsaved: dict[int, Result] = field(default_factory=dict)  # the results that could not be stored
     threads: list[threading.Thread] = field(default_factory=list)
     stop: threading.Event = field(default_factory=threading.Event)
     stage: str = "Starting"  # shared by both sides, so that progress does not identify either candidate
@@ -117,11 +117,11 @@ class LiveComparisons:
             review.results(case_id),
             review.candidates(),
         )
+        unsaved = live_turn.unsaved if live_turn.case_id == case_id else {}
         sides = []
         for candidate_id in case.sides:
-            result = results.get(
-                (case_id, candidate_id, "plain"), Result(None, error="This answer was interrupted.")
-            )
+            missing = unsaved.get(candidate_id, Result(None, error="This answer was interrupted."))
+            result = results.get((case_id, candidate_id, "plain"), missing)
             if texts is not None:
                 sides.append(Side(texts[candidate_id], name=names[candidate_id] if is_visible else None))
             else:  # this turn cannot be voted on, so the names need not be hidden
@@ -137,8 +137,10 @@ class LiveComparisons:
             case_id = review.add_case(secrets.token_hex(8), case, uploads, is_visible)
             live_turn = LiveTurn(case_id, dict.fromkeys(case.sides, ""))
             for side, candidate in zip(case.sides, candidates, strict=True):
-                arguments = review, case, uploads, side, candidate, live_turn
-                live_turn.threads.append(threading.Thread(target=self._answer, args=arguments, daemon=True))
+                arguments = self._answer, review, case, uploads, side, candidate, live_turn
+                live_turn.threads.append(
+                    threading.Thread(target=copy_context().run, args=arguments, daemon=True)
+                )
                 live_turn.threads[-1].start()
             self._live_turns[review.owner] = live_turn
         return case_id
@@ -162,19 +164,25 @@ class LiveComparisons:
         earlier_results = (review.results(case_id).get((case_id, side, "plain")) for case_id in case.earlier)
         earlier = [result.turn for result in earlier_results if result and result.turn]
         try:
-            with self._review_service.using(candidate, live_turn.stop, on_event) as runner:
+            with self._review_service.using_for_visitor(candidate, live_turn.stop, on_event) as runner:
                 started = time.perf_counter()
                 turn = runner.plan(
                     case.question, () if earlier else uploads, on_event, earlier, [SourceName.SPEECH]
                 )
                 result = run_turn(turn, started, on_event)
         except FrametalkError as error:
+            if is_failure(error):
+                log_failure("A live answer failed", error)
             result = failure(error)
         except Exception as error:
-            log.exception("A live answer failed")
+            log_failure("A live answer failed", error)
             result = Result(None, error=f"It could not answer: {error_summary(error)}.")
         normalized = None if result.text is None else normalize_text(result.text)
-        review.add_result(live_turn.case_id, side, "plain", result, normalized)
+        try:
+            review.add_result(live_turn.case_id, side, "plain", result, normalized)
+        except FrametalkError as error:
+            log_failure("A live answer was not saved", error)
+            live_turn.unsaved[side] = replace(result, error=str(error))
 
 
 def _register_candidates(review: Review, candidates: Sequence[Candidate]) -> tuple[int, ...]:

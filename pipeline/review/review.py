@@ -134,7 +134,7 @@ class Review:
     ) -> None:
         """Store a result, unless its case has been deleted. `normalized` is None for a failure."""
         content = _RESULT.dump_json(result).decode()
-        with self.database.write() as db:
+        with self.database.write("save the answer") as db:
             db.execute(
                 "INSERT OR REPLACE INTO results SELECT id, ?, ?, ?, ?, ? FROM cases WHERE id = ?",
                 (candidate_id, variant, normalized, result.is_final, content, case_id),

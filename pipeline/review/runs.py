@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from pipeline.conversation import Upload
 from pipeline.errors import FrametalkError
 from pipeline.events import Progress, ProgressCallback
+from pipeline.failures import is_failure, log_failure
 from pipeline.review import grading
 from pipeline.review.asking import CandidateRunner, failure, played_backwards, run_turn
 from pipeline.review.candidates import Candidate
@@ -110,6 +112,8 @@ class Run:
                 if questions and not self.stop.is_set():
                     self._run_candidate(candidate_id, using, record_progress, on_answer)
             except FrametalkError as error:
+                if is_failure(error):
+                    log_failure("A run failed", error)
                 if not self.stop.is_set():
                     self.errors.append(str(error))
 
@@ -134,9 +138,8 @@ class Run:
             with ThreadPoolExecutor(self._batch) as threads:
                 try:
                     for question in takewhile(lambda _: not self.stop.is_set(), self._missing[candidate_id]):
-                        running.add(
-                            threads.submit(answer, question, _plan_question(runner, question, on_progress))
-                        )
+                        turn = _plan_question(runner, question, on_progress)
+                        running.add(threads.submit(copy_context().run, answer, question, turn))
                         if len(running) == self._batch:
                             running = _wait_for_any(running)
                     while running:

@@ -1,12 +1,13 @@
 """Holds the candidates that this process may load, and runs reviews in the background, one at a time."""
 
-import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import copy_context
 
-from pipeline.errors import FrametalkError, error_summary
+from pipeline.errors import FrametalkError, error_summary, without_paths
 from pipeline.events import ProgressCallback
+from pipeline.failures import log_failure
 from pipeline.models.fingerprint import describe_settings
 from pipeline.review.asking import CandidateRunner
 from pipeline.review.candidates import Candidate
@@ -15,8 +16,6 @@ from pipeline.review.runs import Run
 from pipeline.review.store import ReviewStore
 from pipeline.services import Services
 from pipeline.turn import TurnRunner
-
-log = logging.getLogger(__name__)
 
 
 class ReviewService:
@@ -49,6 +48,18 @@ class ReviewService:
             )
             yield CandidateRunner(candidate, turns, stop)
 
+    @contextmanager
+    def using_for_visitor(
+        self, candidate: Candidate, stop: threading.Event, on_progress: ProgressCallback
+    ) -> Iterator[CandidateRunner]:
+        """Like `using`, but an error, such as a checkpoint that cannot be loaded, names no path."""
+        try:
+            with self.using(candidate, stop, on_progress) as runner:
+                yield runner
+        except FrametalkError as error:
+            error.args = (without_paths(str(error)),)
+            raise
+
     def is_running(self, review: Review) -> bool:
         thread = self._threads.get(review.id)
         return bool(thread and thread.is_alive())
@@ -57,7 +68,9 @@ class ReviewService:
         with self._start_lock:
             if not self.is_running(review):
                 self.runs[review.id] = run = Run(review, candidates)
-                self._threads[review.id] = threading.Thread(target=self._work, args=(run,), daemon=True)
+                self._threads[review.id] = threading.Thread(
+                    target=copy_context().run, args=(self._work, run), daemon=True
+                )
                 self._threads[review.id].start()
 
     def stop(self, review: Review) -> None:
@@ -75,9 +88,9 @@ class ReviewService:
             if run.stop.is_set():
                 return
         try:
-            run.work(self.using)
+            run.work(self.using_for_visitor)
         except Exception as error:
-            log.exception("A run failed")
+            log_failure("A run failed", error)
             run.errors.append(f"The run failed: {error_summary(error)}.")
         finally:
             self._run_lock.release()

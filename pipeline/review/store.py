@@ -64,8 +64,8 @@ class ReviewStore:
         ]
 
     def delete(self, review: Review) -> None:
-        with self._database.write() as db:
-            db.execute("DELETE FROM reviews WHERE id = ?", (review.id,))
+        query = "DELETE FROM reviews WHERE id = ?"
+        self._database.write_even_if_full("delete the review", query, (review.id,))
         self._uploads.discard(review.file_owner, self._uploads.owned(review.file_owner))
 
     def _review(self, row: sqlite3.Row) -> Review:

@@ -139,16 +139,14 @@ class ChatStore:
                 )
         return int(turn_id)
 
-    def add_answer(self, turn_id: int, done: Done) -> None:
-        """Store a turn's answer, unless the turn has been deleted in the meantime."""
+    def add_answer(self, turn_id: int, done: Done) -> bool:
+        """Store a turn's answer. Return False if the turn has been deleted in the meantime."""
         stats = asdict(done)
         text, finish = stats.pop("answer"), stats.pop("finish")
         token_ids, notices = json.dumps(stats.pop("token_ids")), json.dumps(stats.pop("notices"))
-        with self._database.write() as db:
-            db.execute(
-                "INSERT INTO answers SELECT id, ?, ?, ?, ?, ? FROM turns WHERE id = ?",
-                (text, token_ids, finish, json.dumps(stats), notices, turn_id),
-            )
+        query = "INSERT INTO answers SELECT id, ?, ?, ?, ?, ? FROM turns WHERE id = ?"
+        row = text, token_ids, finish, json.dumps(stats), notices, turn_id
+        return self._database.write_even_if_full("save the answer", query, row) > 0
 
     def rename(self, owner: Owner, chat_id: str, title: str) -> None:
         with self._database.write() as db:
@@ -163,8 +161,8 @@ class ChatStore:
             db.execute(query, (owner, now - ABANDONED_AFTER_S))
 
     def delete(self, owner: Owner, chat_id: str) -> None:
-        with self._database.write() as db:
-            db.execute("DELETE FROM chats WHERE id = ? AND owner = ?", (chat_id, owner))
+        query = "DELETE FROM chats WHERE id = ? AND owner = ?"
+        self._database.write_even_if_full("delete the chat", query, (chat_id, owner))
 
     def _update(self, db: sqlite3.Connection, owner: Owner, chat_id: str, column: str, value: object) -> None:
         query = f"UPDATE chats SET {column} = ? WHERE id = ? AND owner = ?"

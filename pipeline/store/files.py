@@ -1,9 +1,18 @@
 """File helpers that are shared by the caches and the upload store."""
 
+from contextlib import suppress
 from pathlib import Path
 from zlib import crc32
 
+UPLOADS = "uploads"  # the folder of stored files, beside the database
 ABANDONED_AFTER_S = 24 * 3600  # a file left unfinished or unsent for this long is removed
+
+
+def file_size(path: Path) -> int:
+    """Return the file's size in bytes, or 0 if it is missing."""
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
 
 
 def checksum(path: Path) -> int:

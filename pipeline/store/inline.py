@@ -37,8 +37,8 @@ class InlineMedia:
             with self._lock:
                 for counter in (request_refs, self._ref_counts):
                     counter[owner, digest.hexdigest()] += 1
-            if existing := self._uploads.owned(owner, digest.hexdigest()):
-                self._uploads.renew(existing[:1])
+            existing = self._uploads.owned(owner, digest.hexdigest())
+            if existing and self._uploads.renew(existing[:1]):  # a sweep may have just removed it
                 return existing[0]
             return self._uploads.add(owner, name, chunks())
 
@@ -51,9 +51,7 @@ class InlineMedia:
                     self._trim(owner)
 
     def _trim(self, owner: Owner) -> None:
-        bytes_left, evicted = self._max_bytes, []
-        for upload in self._uploads.owned(owner):
-            bytes_left -= self._uploads.size(upload.sha256)
-            if bytes_left < 0 and not self._ref_counts[owner, upload.sha256]:
-                evicted.append(upload)
-        self._uploads.discard(owner, evicted)
+        def is_in_use(sha256: str) -> bool:
+            return self._ref_counts[owner, sha256] > 0
+
+        self._uploads.discard(owner, self._uploads.excess_inline(owner, self._max_bytes, is_in_use))

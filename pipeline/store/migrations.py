@@ -125,4 +125,22 @@ MIGRATIONS: list[list[str]] = [
             BEFORE UPDATE OF id, chat_id, question, model, settings, created, answered_by ON turns
             BEGIN SELECT RAISE(ABORT, 'a stored turn is immutable'); END""",
     ],
+    # Version 6 records the uploads' sizes, so that no limit has to look at every file.
+    [
+        "ALTER TABLE uploads ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0",
+        "UPDATE uploads SET bytes = upload_size(sha256)",  # `Database` defines this function
+        "DROP INDEX uploads_by_owner",
+        "CREATE INDEX uploads_by_owner_and_time ON uploads (owner, created)",
+        "CREATE INDEX uploads_by_owner_and_hash ON uploads (owner, sha256, bytes)",
+        "CREATE INDEX reviews_by_owner ON reviews (owner)",
+        # The total size of each owner's inline media, which never change their owner.
+        "CREATE TABLE inline_totals (owner TEXT PRIMARY KEY, bytes INTEGER NOT NULL)",
+        """INSERT INTO inline_totals
+            SELECT owner, sum(bytes) FROM uploads WHERE owner GLOB 'inline *' GROUP BY owner""",
+        """CREATE TRIGGER inline_added AFTER INSERT ON uploads WHEN new.owner GLOB 'inline *' BEGIN
+            INSERT INTO inline_totals VALUES (new.owner, new.bytes)
+            ON CONFLICT (owner) DO UPDATE SET bytes = bytes + new.bytes; END""",
+        """CREATE TRIGGER inline_removed AFTER DELETE ON uploads BEGIN
+            UPDATE inline_totals SET bytes = bytes - old.bytes WHERE owner = old.owner; END""",
+    ],
 ]

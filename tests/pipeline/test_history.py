@@ -77,6 +77,7 @@ def test_an_unsent_file_expires_after_a_day_and_a_sent_file_never_does(chat, mon
     half_copied.touch()
     os.utime(half_copied, (0, 0))
     monkeypatch.setattr(uploads, "ABANDONED_AFTER_S", 0)
+    monkeypatch.setattr(uploads, "SWEEP_INTERVAL_S", 0)
     chat.history().attach(SCENES)
     assert on_disk(chat)[0] == 2
     with pytest.raises(FrametalkError):
@@ -88,6 +89,7 @@ def test_the_files_of_an_old_turn_that_is_undone_are_not_taken_for_abandoned(cha
         long_ago.setattr("time.time", lambda: 0.0)
         answer(chat, "Look", [CAT])
     turn = chat.history().undo("chat")
+    monkeypatch.setattr(uploads, "SWEEP_INTERVAL_S", 0)
     chat.history().attach(COFFEE)
     assert answer(chat, "Look", turn.uploads).answer == turn.answer.answer
 

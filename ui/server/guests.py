@@ -1,15 +1,13 @@
-"""Deletes guests' chats and files once they have expired."""
+"""Deletes guests' chats and files once they have expired, and runs the stores' other periodic clean-up."""
 
-import logging
 import threading
 import time
+from collections.abc import Callable
 
-from pipeline import FrametalkError
+from pipeline.failures import log_failure
 from pipeline.history import History
 from pipeline.owner import OwnerKind
 from pipeline.services import Services
-
-log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 60
 
@@ -21,10 +19,15 @@ def expire(services: Services, before: float) -> None:
     services.uploads.discard_unsent(before, [OwnerKind.GUEST])
 
 
-def expire_periodically(services: Services, hours: float, stop: threading.Event) -> None:
-    while not stop.is_set():
+def clean_up_periodically(services: Services, guest_hours: float, stop: threading.Event) -> None:
+    def attempt(job: Callable[[], None]) -> None:
         try:
-            expire(services, time.time() - hours * 3600)
-        except (FrametalkError, OSError) as error:
-            log.warning("The guests' old chats could not be deleted: %s", error)
+            job()
+        except Exception as error:
+            log_failure("The periodic clean-up failed", error)
+
+    attempt(services.media_cache.trim)  # Otherwise the first request would have to measure the cache.
+    while not stop.is_set():
+        attempt(lambda: expire(services, time.time() - guest_hours * 3600))
+        attempt(services.uploads.sweep_if_due)
         stop.wait(CHECK_SECONDS)

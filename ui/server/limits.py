@@ -114,6 +114,6 @@ class LimitsMiddleware:
             DiskQuota(owner, max_bytes - self._uploads.bytes_of(owner), FULL.format(format_bytes(max_bytes)))
         ]
         if owner.is_guest:
-            free_bytes = self._policy.guest_disk_mb * 10**6 - self._uploads.bytes_of_kind(OwnerKind.GUEST)
+            free_bytes = self._policy.guest_disk_mb * 10**6 - self._uploads.bytes_of_guests()
             quotas.append(DiskQuota(OwnerKind.GUEST, free_bytes, FULL_FOR_GUESTS))
         return quotas

@@ -1,3 +1,5 @@
+import hashlib
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -6,7 +8,7 @@ import pytest
 
 from pipeline import Chat, FrametalkError, Settings, Span
 from pipeline.conversation import Evidence, NamedTime, Origin, Passage
-from pipeline.owner import LOCAL_OWNER
+from pipeline.owner import LOCAL_OWNER, Owner
 from pipeline.review.exports import result_rows, verdict_rows
 from pipeline.review.results import ReviewResults
 from pipeline.services import Services
@@ -114,3 +116,16 @@ def test_version_5_keeps_sound_strips_and_named_times():
     (turn,) = Chat().history().turns("memo")
     assert [(shown.upload.info.kind, shown.strips) for shown in turn.media] == [("audio", 1), ("image", 9)]
     assert turn.evidence[0].named_times == (NamedTime(2, 2),)
+
+
+def test_migrating_to_version_6_measures_the_stored_files():
+    path, sha256 = restore(DUMPS[4]), hashlib.sha256(CAT.read_bytes()).hexdigest()
+    (path.parent / "uploads").mkdir()
+    shutil.copy(CAT, path.parent / "uploads" / sha256)
+    with closing(sqlite3.connect(path)) as db, db:
+        copy = "SELECT 'copy', 'inline api', sha256, name, info, created FROM uploads WHERE name = 'cat.jpg'"
+        db.execute(f"INSERT INTO uploads {copy}")
+    uploads, size = Services(Settings()).uploads, CAT.stat().st_size
+    assert uploads.bytes_of(LOCAL_OWNER) == size  # the dump's other files are missing
+    excess = [uploads.excess_inline(Owner.of("inline api"), n, lambda _: False) for n in (size, size - 1)]
+    assert list(map(len, excess)) == [0, 1]

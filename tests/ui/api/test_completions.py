@@ -13,6 +13,7 @@ import pytest
 from pipeline import Chat, Settings
 from tests.support.api import ask, client_of, encoded, eventually, metric, part, serving, text_of, user
 from tests.support.files import CAT, COFFEE, SCENES
+from tests.support.internals import services_of
 from tests.support.scripted import parrot_model
 
 SRT = b"1\n00:00:01,000 --> 00:00:02,000\nA secret.\n"
@@ -161,7 +162,9 @@ def test_a_file_stays_until_it_is_deleted(client, chat, monkeypatch):
     file = client.files.create(file=("cat.jpg", CAT.read_bytes()), purpose="vision")
     monkeypatch.setattr("pipeline.store.uploads.ABANDONED_AFTER_S", -1)
     with pytest.raises(openai.BadRequestError, match=r"Cannot read notes\.mp4"):
-        client.files.create(file=("notes.mp4", b"words"), purpose="vision")  # this runs the cleanup
+        client.files.create(file=("notes.mp4", b"words"), purpose="vision")
+    monkeypatch.setattr("pipeline.store.uploads.SWEEP_INTERVAL_S", 0)
+    services_of(chat).uploads.sweep_if_due()
     assert list(client.files.list()) == [client.files.retrieve(file.id)] == [file]
     assert (file.filename, file.bytes) == ("cat.jpg", CAT.stat().st_size)
     assert client.files.delete(file.id).deleted
