@@ -1,5 +1,6 @@
 """Adds the API's routes to an app, along with /docs, /openapi.json, /health and /metrics."""
 
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -17,7 +18,7 @@ from ui.server.templates import render
 
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Error, "description": "The request was rejected"},
-    "5XX": {"model": Error, "description": "The model is still loading, or it has failed"},
+    "5XX": {"model": Error, "description": "The model is still loading, or it or the disk has failed"},
 }
 
 
@@ -39,10 +40,18 @@ def add_api(app: FastAPI, api: ApiService, services: Services) -> None:
     async def unknown(request: Request) -> None:
         raise NotFoundError(f"This server has no {request.method} {request.url.path[:100]}; see /docs.")
 
-    @app.get("/health", responses={503: {"description": "The model is loading"}})
+    def status() -> str:
+        if not services.database.is_usable():
+            return "database failing"
+        if chat.model is None:
+            return "loading"
+        return "ready" if chat.is_model_working() else "model failing"
+
+    @app.get("/health", responses={503: {"description": "The model is loading, or it or the database fails"}})
     async def health() -> JSONResponse:
-        """Return 200 once the model is ready, and 503 before that. No credentials are needed."""
-        return JSONResponse({"status": "ready" if chat.model else "loading"}, 200 if chat.model else 503)
+        """Return 200 if the model and the database work, and 503 otherwise. No credentials are needed."""
+        current = await asyncio.to_thread(status)  # This is not the routes' thread pool, which may be full.
+        return JSONResponse({"status": current}, 200 if current == "ready" else 503)
 
     @app.get("/openapi.json", include_in_schema=False)
     def specification() -> dict[str, Any]:

@@ -10,11 +10,11 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
 
-from pipeline import Done, Event, FrametalkError, Text
+from pipeline import Done, Event, Text
 from ui.api.schema import ChatRequest
 from ui.api.service import ApiService
 from ui.server.auth import owner_of
-from ui.server.errors import api_error
+from ui.server.errors import api_error, report, with_request_id
 
 Json = dict[str, Any]
 
@@ -95,8 +95,9 @@ async def _events(
         while isinstance(piece, Text):
             yield chunk({"content": piece.text})
             piece = await anext(rest)
-    except (FrametalkError, HTTPException) as error:
-        yield _event(api_error(500, getattr(error, "detail", str(error))))
+    except Exception as error:
+        message = error.detail if isinstance(error, HTTPException) else report(error)[1]
+        yield _event(api_error(500, with_request_id(message)))
         return
     yield chunk({}, _finish_reason(piece), notices=piece.notices)
     if with_usage:

@@ -4,7 +4,7 @@ import socket
 import threading
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from typing import Self
 
 import uvicorn
@@ -16,6 +16,8 @@ from starlette.exceptions import HTTPException
 
 from assets import ASSETS
 from pipeline import FrametalkError
+from pipeline.errors import storage_error
+from pipeline.failures import printing_failures
 from pipeline.services import Services
 from ui.server.accounts import Accounts
 from ui.server.auth import AuthMiddleware
@@ -24,6 +26,7 @@ from ui.server.idempotency import IdempotencyMiddleware
 from ui.server.limits import LimitsMiddleware
 from ui.server.login import login_routes
 from ui.server.policy import Policy
+from ui.server.request_ids import RequestIdMiddleware
 from ui.server.sockets import is_local
 
 
@@ -43,6 +46,7 @@ def base_app(services: Services, policy: Policy, listener: socket.socket) -> Fas
     app.add_middleware(IdempotencyMiddleware)
     # The middleware that is added last runs first.
     app.add_middleware(AuthMiddleware, policy, accounts, is_local(listener))
+    app.add_middleware(RequestIdMiddleware)
     app.mount("/page/assets", StaticFiles(directory=ASSETS))
     if policy.needs_credentials or policy.guests:
         app.include_router(login_routes(accounts, policy))
@@ -53,6 +57,10 @@ def base_app(services: Services, policy: Policy, listener: socket.socket) -> Fas
 
     @app.exception_handler(HTTPException)
     async def refuse_with_status(request: Request, error: HTTPException) -> Response:
+        if isinstance(error.__cause__, OSError):  # FastAPI gives 400 if it cannot spool a form's file to disk
+            failure = storage_error("the upload", error.__cause__)
+            failure.__cause__ = error.__cause__
+            return error_response_for(request.scope["path"], failure)
         return error_response(request.scope["path"], error.status_code, error.detail)
 
     @app.exception_handler(RequestValidationError)
@@ -69,6 +77,7 @@ class HttpServer:
         self._close = close
         self._server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
         self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._logging = ExitStack()
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -76,6 +85,7 @@ class HttpServer:
             if not self._thread.is_alive():
                 raise FrametalkError("The web server could not start.")
             time.sleep(0.02)
+        self._logging.enter_context(printing_failures())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -85,6 +95,7 @@ class HttpServer:
         for connection in list(self._server.server_state.connections):
             connection.loop.call_soon_threadsafe(connection.transport.abort)
         self._thread.join(timeout=5)
+        self._logging.close()
 
     def wait(self) -> None:
         while self._thread.is_alive():

@@ -7,12 +7,28 @@ from typing import Any
 from starlette.responses import JSONResponse
 
 from pipeline import FrametalkError
-from pipeline.errors import ContextLengthError, NotFoundError, TooLargeError, UpstreamError
+from pipeline.errors import (
+    ContextLengthError,
+    DiskFullError,
+    NotFoundError,
+    StorageError,
+    TooLargeError,
+    UpstreamError,
+    without_paths,
+)
+from pipeline.failures import REQUEST_ID, is_failure, log_failure
 from pipeline.strings import well_formed
 
 API_PATHS = ("/v1/", "/predict", "/metrics", "/openapi.json")
 RETRY_SECONDS = 5
-STATUSES = {NotFoundError: 404, TooLargeError: 413, UpstreamError: 502}
+STATUSES: dict[type[Exception], int] = {
+    NotFoundError: 404,
+    TooLargeError: 413,
+    StorageError: 500,
+    UpstreamError: 502,
+    DiskFullError: 507,
+}
+UNEXPECTED = "Something went wrong; the server's log has the details."
 TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -23,7 +39,7 @@ def is_api(path: str) -> bool:
 def error_response(
     path: str, status: int, message: str, param: str | None = None, code: str | None = None
 ) -> JSONResponse:
-    message = well_formed(message)
+    message = well_formed(with_request_id(message) if status >= 500 else message)
     headers = {"Retry-After": str(RETRY_SECONDS)} if status in (429, 503) else {}
     headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     return JSONResponse(
@@ -31,9 +47,25 @@ def error_response(
     )
 
 
-def error_response_for(path: str, error: FrametalkError) -> JSONResponse:
+def error_response_for(path: str, error: Exception) -> JSONResponse:
     code = "context_length_exceeded" if isinstance(error, ContextLengthError) else None
-    return error_response(path, STATUSES.get(type(error), 400), str(error), code=code)
+    return error_response(path, *report(error), code=code)
+
+
+def report(error: Exception) -> tuple[int, str]:
+    """Return (HTTP status, message for the client). An error that is the server's fault is also logged."""
+    # A route may wrap an error to say which input it is about.
+    cause = error.__cause__ if isinstance(error.__cause__, StorageError) else error
+    if not is_failure(cause):
+        return STATUSES.get(type(error), 400), str(error)
+    log_failure("A request failed", error)
+    message = without_paths(str(error)) if isinstance(error, FrametalkError) else UNEXPECTED
+    return STATUSES.get(type(cause), 500), message
+
+
+def with_request_id(message: str) -> str:
+    """Add the id under which the server's log has the failure."""
+    return f"{message} (Request {request_id})" if (request_id := REQUEST_ID.get()) else message
 
 
 def describe_validation_error(problems: Sequence[Any]) -> tuple[str, str | None]:

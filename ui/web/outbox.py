@@ -1,6 +1,5 @@
 """Queues one chat's messages and answers them in order. A message sent during an answer waits its turn."""
 
-import logging
 import threading
 import time
 from contextvars import Context, copy_context
@@ -12,8 +11,7 @@ from typing import Literal
 from pipeline import AnswerSettings, Chat, Event, FrametalkError, Notice, Progress, Showing, Text
 from pipeline.conversation import Evidence, Shown, Upload
 from pipeline.owner import Owner
-
-log = logging.getLogger(__name__)
+from ui.server.errors import report, with_request_id
 
 MAX_CHAT_ID = 200  # characters; a Python program may choose its own ids, and the desktop lists its chats
 CHANGED = "This chat has a newer message from another tab, which that would remove, so nothing was changed."
@@ -49,10 +47,8 @@ class Work:
                 self.notices.append(event.text)
 
     def fail(self, error: Exception) -> None:
-        self.error = str(error)
-        if not isinstance(error, FrametalkError):
-            log.error("Unexpected failure", exc_info=error)
-            self.error = "Something went wrong; the server's log has the details."
+        _, message = report(error)
+        self.error = message if isinstance(error, FrametalkError) else with_request_id(message)
 
 
 @dataclass(eq=False)
@@ -65,7 +61,7 @@ class Outgoing(Work):
     is_retry: bool = False
     model_only: bool = False
     started: bool = False
-    # ZeroGPU uses the sending request's context to decide whose quota to charge.
+    # ZeroGPU uses the sending request's context to decide whose quota to charge. The log takes its id.
     context: Context = field(default_factory=copy_context)
 
     @property
