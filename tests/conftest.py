@@ -14,7 +14,7 @@ from tests.support.files import SHARED_MEDIA
 
 hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis_settings.load_profile("seeded")
-gc.set_threshold(50_000)  # as the server does
+gc.set_threshold(50_000)  # as the server does while it starts
 
 
 def pytest_itemcollected(item):

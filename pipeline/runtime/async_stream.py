@@ -27,23 +27,26 @@ class AsyncStream(Generic[T]):
         return self
 
     async def __anext__(self) -> T:
-        if isinstance(item := await self._items.get(), Exception):
-            self._items.put_nowait(StopAsyncIteration())
+        if not isinstance(item := await self._items.get(), Exception):
+            return item
+        self._items.put_nowait(StopAsyncIteration())
+        try:
             raise item
-        return item
+        finally:
+            del item  # its traceback has this frame, and the cycle would keep the caller's request in memory
 
     def close(self) -> None:
         self._stop.set()
 
     def _run(self, work: Callable[[threading.Event], Generator[T, None, None]]) -> None:
-        final_item: Exception = StopAsyncIteration()
         try:
             with closing(work(self._stop)) as items:
                 for item in items:
                     self._put(item)
         except Exception as error:
-            final_item = error
-        self._put(final_item)
+            self._put(error)
+        else:
+            self._put(StopAsyncIteration())
 
     def _put(self, item: T | Exception) -> None:
         with suppress(RuntimeError):  # the event loop is closed once the server has shut down

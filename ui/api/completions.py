@@ -9,8 +9,10 @@ from typing import Any
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
+from starlette.types import Receive
 
 from pipeline import Done, Event, Text
+from pipeline.owner import Owner
 from ui.api.schema import ChatRequest
 from ui.api.service import ApiService
 from ui.server.auth import owner_of
@@ -38,7 +40,7 @@ def completion_routes(service: ApiService) -> APIRouter:
             "created": int(time.time()),
             "model": service.model_name,
         }
-        pieces = _pieces(service, request, body)
+        pieces = _pieces(service, owner_of(request), request.receive, body)
         # Wait for the first piece before sending any header, so that a bad request gets an error status.
         first = await anext(pieces)
         if body.stream:
@@ -60,16 +62,19 @@ def completion_routes(service: ApiService) -> APIRouter:
     return router
 
 
-async def _pieces(service: ApiService, request: Request, body: ChatRequest) -> AsyncIterator[Text | Done]:
+async def _pieces(
+    service: ApiService, owner: Owner, receive: Receive, body: ChatRequest
+) -> AsyncIterator[Text | Done]:
     """Yield the answer's text and then `Done`. Raise a 503 error if the answer is stopped before its end."""
-    owner, done = owner_of(request), None
+    done = None
 
     def work(stop: threading.Event) -> Generator[Event, None, None]:
         with service.resolving_media(owner) as resolver:
             messages = [resolver.resolve(message, number) for number, message in enumerate(body.messages)]
+            body.messages.clear()  # A hang-up leaves this frame in a reference cycle, inside anyio.
             yield from service.completions.complete(owner, messages, body.settings(), stop, body.sources())
 
-    with service.running(request, work) as events:
+    with service.running(receive, work) as events:
         async for event in events:
             if isinstance(event, Text):
                 yield event

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
 from fastapi import APIRouter, HTTPException, Request
 
@@ -43,11 +44,12 @@ def predict_routes(service: ApiService) -> APIRouter:
                         raise FrametalkError(f"inputs[{number}]: {error}") from error
                     questions.append(ClientMessage("user", given.text_prompt, uploads))
                 try:
-                    yield from threads.map(answer, questions)
+                    futures = [threads.submit(copy_context().run, answer, each) for each in questions]
+                    yield from (future.result() for future in futures)
                 finally:
                     stop.set()  # After a failure, this stops the answers that are still running.
 
-        with service.running(request, work) as answers:
+        with service.running(request.receive, work) as answers:
             dones = [done async for done in answers]
         if any(done.finish == "stopped" for done in dones):
             raise HTTPException(503, STOPPED)

@@ -6,7 +6,8 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import TypeVar
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException
+from starlette.types import Receive
 
 from pipeline import Chat
 from pipeline.completion import Completions
@@ -48,7 +49,7 @@ class ApiService:
 
     @contextmanager
     def running(
-        self, request: Request, work: Callable[[threading.Event], Generator[T, None, None]]
+        self, receive: Receive, work: Callable[[threading.Event], Generator[T, None, None]]
     ) -> Iterator[AsyncStream[T]]:
         """Run `work` on a thread and yield its stream, which is closed if the client disconnects.
 
@@ -56,7 +57,7 @@ class ApiService:
         disconnect.
         """
         with closing(AsyncStream(work)) as items:
-            disconnect = asyncio.ensure_future(request.receive())
+            disconnect = asyncio.ensure_future(receive())
             disconnect.add_done_callback(lambda _: items.close())
             self._running.add(items)
             try:

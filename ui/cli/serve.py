@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from pipeline.review.candidates import Candidate
     from ui.application import WebServer
 
+# With the usual thresholds, the imports at start-up spend much of their time in garbage collection.
+STARTING_GC_THRESHOLD = 50_000
+USUAL_GC_THRESHOLDS = gc.get_threshold()
+
 HostOption = Annotated[str, option("host", "The address to listen on.")]
 PortOption = Annotated[int, option("port", "The port to listen on. 0 picks any free port.", min=0, max=65535)]
 RayOption = Annotated[
@@ -87,8 +91,7 @@ def load_candidates(
     candidates: Path | None, megabytes: int | None, settings: Settings
 ) -> tuple[list["Candidate"], int]:
     """Return the candidates that the review pages can run, and their models' memory budget in bytes."""
-    # Otherwise the imports that follow spend much of their time in garbage collection.
-    gc.set_threshold(50_000)
+    gc.set_threshold(STARTING_GC_THRESHOLD)  # `load_and_wait` restores it
     from pipeline.answerers.pool import default_budget
     from pipeline.review.candidates import candidate_from_settings, read_candidates
 
@@ -115,6 +118,8 @@ def load_and_wait(chat: Chat, server: "WebServer", cluster: Cluster | None = Non
             on_progress(Progress("Starting the replicas"))
             cluster.start()
         chat.load(on_progress)
+    gc.freeze()  # A full collection stops every thread, so it should not visit the libraries' objects.
+    gc.set_threshold(*USUAL_GC_THRESHOLDS)
     print("The model is ready.", flush=True)
     server.wait()
 

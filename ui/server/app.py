@@ -21,6 +21,7 @@ from pipeline.failures import printing_failures
 from pipeline.services import Services
 from ui.server.accounts import Accounts
 from ui.server.auth import AuthMiddleware
+from ui.server.body_budget import BodyBudgetMiddleware
 from ui.server.errors import describe_validation_error, error_response, error_response_for
 from ui.server.idempotency import IdempotencyMiddleware
 from ui.server.limits import LimitsMiddleware
@@ -42,6 +43,7 @@ def base_app(services: Services, policy: Policy, listener: socket.socket) -> Fas
         FastAPI(title="Frametalk", version="1", openapi_url=None, lifespan=lifespan),
         Accounts(policy, services.settings.home),
     )
+    app.add_middleware(BodyBudgetMiddleware, 2 * policy.request_mb * 10**6)
     app.add_middleware(LimitsMiddleware, policy, services.uploads)
     app.add_middleware(IdempotencyMiddleware)
     # The middleware that is added last runs first.
