@@ -174,7 +174,12 @@ class Chat:
         history = self.history(owner)
         uploads = [history.upload(f.id) if isinstance(f, Upload) else history.attach(f) for f in files]
         finder = self.runner().finder(
-            [uploads], wait_for, self.settings.detail, stop or threading.Event(), on_progress
+            [uploads],
+            wait_for,
+            self.settings.detail,
+            stop or threading.Event(),
+            on_progress,
+            str(Owner.of(owner)),
         )
         return [finder.find(upload, phrase) for upload in uploads if upload.info.kind != "subtitles"]
 
@@ -188,7 +193,7 @@ class Chat:
 
         A turn that is run through it directly is not saved.
         """
-        return TurnRunner(self._model.load(), self._catalog, self._described_settings)
+        return TurnRunner(self._model.load(), self._catalog, self._described_settings, self._services.metrics)
 
     def _request(
         self,
@@ -211,6 +216,7 @@ class Chat:
             wait_for=wait_for,
             runs_commands=True,
             model_only=model_only or bool(self.settings.model_only),
+            visitor=str(Owner.of(owner)),
         )
 
     @contextmanager

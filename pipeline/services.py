@@ -30,7 +30,7 @@ class Services:
         self.pictures = PictureStore(self.uploads.path, self.media_cache)
         self.tasks = TaskQueue()
         self.previews = PreviewStore(self.pictures, self.media_cache, self.tasks)
-        self.metrics = Metrics()
+        self.metrics = Metrics(self.tasks)
         local = LocalModels(weights_cache, self.media_cache, self.pictures)
         self.models = ModelPool(AnswererFactory(local, self.metrics, cluster), model_budget)
 

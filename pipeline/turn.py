@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pipeline.answerers.base import Answerer, AnswerRequest
+from pipeline.answerers.metrics import Metrics
 from pipeline.checks.finder import Finder
 from pipeline.checks.quotations import unfound_quotations
 from pipeline.checks.replies import Reply, reply_to
@@ -132,8 +133,15 @@ class TurnRunner:
     answerer: Answerer
     catalog: EvidenceCatalog
     described_settings: dict[str, Any]  # from `describe_settings`
+    metrics: Metrics
 
     def plan(self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback) -> PlannedTurn:
+        with self.metrics.waiting.track_inprogress():  # a scan or a transcript can take minutes
+            return self._plan(request, stop, on_progress)
+
+    def _plan(
+        self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback
+    ) -> PlannedTurn:
         request = replace(request, settings=request.settings.with_seed())
         planner = self._planner(request, stop, on_progress)
         finder = self.finder(
@@ -196,7 +204,8 @@ class TurnRunner:
 
     def message(self, request: TurnRequest, stop: threading.Event) -> Message:
         """Return the question as a message with its frames selected, and without any evidence."""
-        return self._planner(request, stop, lambda progress: None).message(request.question)
+        with self.metrics.waiting.track_inprogress():
+            return self._planner(request, stop, lambda progress: None).message(request.question)
 
     def _planner(self, request: TurnRequest, stop: threading.Event, on_progress: ProgressCallback) -> Planner:
         budget = Budget(self.answerer.costs, self.answerer.context, request.detail)

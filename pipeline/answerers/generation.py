@@ -1,6 +1,5 @@
 """Starts, streams and ends an `Answer`, for every Answerer that samples its own tokens."""
 
-import logging
 import threading
 from collections.abc import Callable, Generator
 from queue import SimpleQueue
@@ -16,8 +15,6 @@ from pipeline.events import Done, Event, Notice, TopLogprobs
 from pipeline.families.chat_template import ChatTemplate
 from pipeline.settings import AnswerSettings
 from pipeline.strings import pluralize
-
-log = logging.getLogger(__name__)
 
 
 class PromptFormat(Protocol):
@@ -87,5 +84,4 @@ def final_events(answer: Answer, done: Done, settings: AnswerSettings) -> Genera
     if isinstance(answer.error, FrametalkError):
         raise answer.error
     if answer.error:
-        log.debug("A request failed", exc_info=answer.error)
         raise UpstreamError(f"The model could not answer: {error_summary(answer.error)}.") from answer.error

@@ -11,12 +11,13 @@ from pipeline.answerers.probe import ModelProbe
 from pipeline.conversation import Message
 from pipeline.events import Done, Event, Text
 from pipeline.failures import is_failure, log_failure
+from pipeline.runtime.tasks import TaskQueue
 
 FIRST_TOKEN_SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, tasks: TaskQueue) -> None:
         self.registry = registry = CollectorRegistry()
         self.waiting = Gauge(
             "frametalk_queue_waiting",
@@ -26,6 +27,11 @@ class Metrics:
         self.running = Gauge(
             "frametalk_queue_running", "Number of requests that are streaming an answer.", registry=registry
         )
+        Gauge(
+            "frametalk_background_tasks",
+            "Number of scans, transcripts, indexes and previews that are under way.",
+            registry=registry,
+        ).set_function(lambda: len(tasks.running()))
         self._first_token = Histogram(
             "frametalk_first_token_seconds",
             "Time from receiving a question to generating its first token, in seconds.",

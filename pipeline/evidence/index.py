@@ -121,7 +121,7 @@ class IndexSource(EvidenceSource):
 
     def _build(self, task: Task[Vectors], video: Upload) -> None:
         task.yield_time_slice()
-        shots = self._frames.shots(video, threading.Event(), lambda progress: None)
+        shots = self._frames.shots(video, threading.Event(), lambda progress: task.raise_if_cancelled())
         if shots is None:  # the scan was cancelled
             task.is_cancelled = True
             return

@@ -24,6 +24,7 @@ class ReviewService:
         self.candidates = {candidate.name: candidate for candidate in candidates}
         self.runs: dict[str, Run] = {}  # the latest run of each review
         self._models = services.models
+        self._metrics = services.metrics
         self._catalogs = {candidate.name: services.evidence(candidate.settings) for candidate in candidates}
         self._threads: dict[str, threading.Thread] = {}
         self._start_lock = threading.Lock()
@@ -44,7 +45,7 @@ class ReviewService:
         """Load the candidate's model if needed, and keep it loaded for the duration of the block."""
         with self._models.using(candidate.settings, candidate.name, stop, on_progress) as answerer:
             turns = TurnRunner(
-                answerer, self._catalogs[candidate.name], describe_settings(candidate.settings)
+                answerer, self._catalogs[candidate.name], describe_settings(candidate.settings), self._metrics
             )
             yield CandidateRunner(candidate, turns, stop)
 

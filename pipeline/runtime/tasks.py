@@ -7,20 +7,20 @@ A busy server always has work, so a task that has been blocked for long enough p
 """
 
 import atexit
-import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from pipeline.errors import FrametalkError, error_summary
 from pipeline.events import Progress, ProgressCallback
+from pipeline.failures import is_failure, log_failure
 from pipeline.runtime.compute_thread import COMPUTE_THREAD
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -107,6 +107,11 @@ class Task(Generic[T]):
         self.progress = Progress(stage, min(int(100 * share), 99), 100, self.progress.file)
         self.pause()
 
+    def raise_if_cancelled(self) -> None:
+        if self.is_cancelled or self._is_abandoned or not self._file.exists():
+            self.is_cancelled = True
+            raise _Cancelled
+
     def pause(self) -> None:
         """Block until this task has a time slice and no other work has priority. Raise if cancelled."""
         now = time.monotonic()
@@ -117,9 +122,7 @@ class Task(Generic[T]):
         if is_new_slice := self not in _run_queue and not self._is_urgent:
             _run_queue.append(self)
         while True:
-            if self.is_cancelled or self._is_abandoned or not self._file.exists():
-                self.is_cancelled = True
-                raise _Cancelled
+            self.raise_if_cancelled()
             if self._is_urgent or (_run_queue[0] is self and _are_cores_free()):
                 break
             time.sleep(POLL_SECONDS)
@@ -148,7 +151,8 @@ class Task(Generic[T]):
                 self.pause()
                 work(self)
         except Exception as error:
-            log.debug("Background work failed", exc_info=error)
+            if is_failure(error):
+                log_failure("A background task failed", error)
             self.error = str(error) if isinstance(error, FrametalkError) else f"{error_summary(error)}."
         finally:
             self.yield_time_slice()
@@ -186,7 +190,10 @@ class TaskQueue:
                 del self._tasks[old]
             self._tasks[key] = task
         if work:
-            threading.Thread(target=task.run, args=(work,), name="frametalk-task", daemon=True).start()
+            run = partial(
+                copy_context().run, task.run, work
+            )  # the log takes the request's id from the context
+            threading.Thread(target=run, name="frametalk-task", daemon=True).start()
             atexit.unregister(self.close)
             atexit.register(self.close)  # a thread that is inside torch when Python exits aborts the process
         else:

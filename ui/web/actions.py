@@ -15,6 +15,7 @@ from pipeline.review.feedback import ChatFeedback
 from pipeline.review.records import MAX_NOTE_CHARACTERS, Verdict
 from pipeline.settings import describe_setting_error
 from pipeline.transfer import holdings, transfer
+from ui.server.errors import report
 from ui.server.recovery import recovered_owner
 from ui.web.files import file_state
 from ui.web.outbox import CHANGED, MAX_CHAT_ID, Outgoing
@@ -65,7 +66,7 @@ def act(tabs: Tabs, owner: Owner, browser_owners: Sequence[Owner], payload: obje
     except ValidationError as error:
         return {"error": describe_setting_error(error)}
     except FrametalkError as error:
-        return {"error": str(error)}
+        return {"error": report(error)[1]}
 
 
 Reply = dict[str, object] | None

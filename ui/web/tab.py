@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 
 from pipeline import AnswerSettings, Chat
@@ -36,7 +37,9 @@ class Tab:
         if uploads and not self.is_closed:
             self.draft_prefill = work = Work(outbox.chat_id, uploads, settings)
             self._prefills = [each for each in (*self._prefills, work) if not each.ended.is_set()]
-            threading.Thread(target=self._prefill, args=(work, outbox), daemon=True).start()
+            threading.Thread(
+                target=copy_context().run, args=(self._prefill, work, outbox), daemon=True
+            ).start()
 
     def stop_prefill(self) -> None:
         work, self.draft_prefill = self.draft_prefill, None
