@@ -59,10 +59,14 @@ def storage_error(what: str, error: OSError) -> StorageError:
     return StorageError(f"Could not save {what}: {(error.strerror or error_summary(error)).lower()}.")
 
 
-def error_summary(error: BaseException) -> str:
-    """Return the first line of another library's error, shortened to fit inside one of our messages."""
-    lines = str(error).strip().splitlines()
-    return without_paths(lines[0]).rstrip(".:")[:300] if lines else type(error).__name__
+def error_summary(error: BaseException, *, keep_paths: bool = False) -> str:
+    """Return the first line of another library's error, shortened to fit inside one of our messages.
+
+    Keep its paths only in a message for the person who runs Frametalk, such as why a model cannot be loaded.
+    """
+    if not (lines := str(error).strip().splitlines()):
+        return type(error).__name__
+    return (lines[0] if keep_paths else without_paths(lines[0])).rstrip(".:")[:300]
 
 
 def without_paths(message: str) -> str:

@@ -129,7 +129,7 @@ def _library_context(model: str, verb: str) -> Iterator[None]:
     except FrametalkError:
         raise
     except Exception as error:
-        raise FrametalkError(f"Cannot {verb} {model}: {error_summary(error)}.") from error
+        raise FrametalkError(f"Cannot {verb} {model}: {error_summary(error, keep_paths=True)}.") from error
 
 
 def choose_backend(settings: Settings, checkpoint: Checkpoint, is_converted: bool) -> Backend:

@@ -94,7 +94,7 @@ class WeightLoader:
                     **self._trust,
                 )
         except OSError as error:  # otherwise an enclosing `writing` block would report a failed write
-            raise FrametalkError(f"Cannot load {name}: {error_summary(error)}.") from error
+            raise FrametalkError(f"Cannot load {name}: {error_summary(error, keep_paths=True)}.") from error
         if missing := sorted(loading_info["missing_keys"]):
             raise FrametalkError(
                 f"Cannot load {name}: it lacks {len(missing)} weights, such as {missing[0]}."
