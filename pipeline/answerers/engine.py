@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from queue import SimpleQueue
 
@@ -16,6 +15,7 @@ from pipeline.engine.job import Job
 from pipeline.events import Event, Notice
 from pipeline.models.model import Model
 from pipeline.runtime.compute_thread import COMPUTE_THREAD
+from pipeline.runtime.cores import low_priority_thread
 from pipeline.store.media_cache import MediaCache
 from pipeline.store.pictures import PictureReader, PictureStore
 
@@ -46,7 +46,7 @@ class EngineAnswerer:
         model = self._model
         events: SimpleQueue[Event] = SimpleQueue()
         # Decoding media and writing KV blocks on the compute thread would stall everybody's answers.
-        with closing(PictureReader(self._pictures)) as read, ThreadPoolExecutor(1, "frametalk-io") as io:
+        with closing(PictureReader(self._pictures)) as read, low_priority_thread("frametalk-io") as io:
             prompt = model.family.layout(request.messages, read)
             max_tokens = max_new_tokens(request.settings, len(prompt), self.context)
             if prefill_only:

@@ -1,13 +1,14 @@
 """The engine's step loop, with continuous batching and chunked prefill.
 
-Each step allocates KV blocks, decodes one token for every running answer in a single batch, and then
-does one bounded piece of prefill work for one request.
+Each step allocates KV blocks, prefills the short questions in one batch, decodes one token for every running
+answer in another, and then does one bounded piece of prefill work for one other request.
 """
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from typing import cast
 
 import numpy as np
 
@@ -23,6 +24,10 @@ from pipeline.events import Finish, Progress
 # steps. Without this many decode steps after it, running answers would get only one token per chunk while
 # another request's video is prefilled.
 DECODE_STEPS_AFTER_LONG_WORK = 16
+# A forward pass counts as one more decode step for every this many tokens, since it takes that much longer.
+# Otherwise a full batch would leave long work only a tenth of the time.
+TOKENS_PER_DECODE_STEP = 4
+SHORT_PREFILL_TOKENS = 32  # prefills this short are batched; longer ones may share a prefix instead
 MAX_RUNNING = 16
 
 
@@ -65,34 +70,51 @@ class Engine:
             with self._isolating_failure(job):
                 self._scheduler.allocate(job)
 
-        if decoding := self._scheduler.decoding():
-            self._decode_steps_owed = max(self._decode_steps_owed - 1, 0)
-            self._decode(decoding)
+        # A job that this step prefills is not decoded in it, because its next token has no block yet.
+        short, decoding = self._short_prefills(), self._scheduler.decoding()
+        if short:
+            self._pay_decode_steps(sum(job.uncomputed for job in short) // TOKENS_PER_DECODE_STEP)
+            self._run_text(short)
+        if decoding:
+            self._pay_decode_steps(1 + len(decoding) // TOKENS_PER_DECODE_STEP)
+            self._run_text(decoding)
 
         for place, job in enumerate(self._scheduler.prefill_order()):
             with self._isolating_failure(job):
                 if self._prefill(job, is_next=place == 0):
                     return True
-        return bool(decoding)
+        return bool(decoding or short)
 
-    def _decode(self, jobs: Sequence[Job]) -> None:
+    def _short_prefills(self) -> list[Job]:
+        """Return a batch of the jobs that have only a little text left to prefill, such as follow-ups."""
+        limit = min(SHORT_PREFILL_TOKENS, self._decoder.chunk_tokens)
+        short = [
+            job
+            for job in self._scheduler.prefilling()
+            if job.uncomputed <= limit
+            and not any(isinstance(k, tuple) for k in job.token_keys[job.computed :])
+        ]
+        return short[: self._decoder.chunk_tokens // limit]
+
+    def _run_text(self, jobs: Sequence[Job]) -> None:
+        """Compute the remaining tokens of these jobs, which must all be text, in one forward pass."""
         try:
-            logits = self._decoder.step([self._next_token_row(job) for job in jobs])
+            logits = self._decoder.step([self._text_row(job) for job in jobs])
         except Exception as error:
             if len(jobs) == 1:
                 self._fail(jobs[0], error)
             else:
                 # Nothing was recorded, so each job can retry the step alone. Only the faulty ones fail.
                 for job in jobs:
-                    self._decode([job])
+                    self._run_text([job])
             return
         for job, row_logits in zip(jobs, logits, strict=True):
             with self._isolating_failure(job):
-                self._process_output(job, 1, row_logits)
+                self._process_output(job, job.uncomputed, row_logits)
 
-    def _next_token_row(self, job: Job) -> DecoderRow:
-        position = job.prompt.answer_position(len(job.answer.token_ids) - 1)
-        return self._row(job, self._decoder.embed(job.answer.token_ids[-1:]), position)
+    def _text_row(self, job: Job) -> DecoderRow:
+        token_ids = cast(list[int], job.token_keys[job.computed :])
+        return self._row(job, self._decoder.embed(token_ids), job.sequence.positions[:, job.computed :])
 
     def _prefill(self, job: Job, is_next: bool) -> bool:
         """Do one piece of a job's chunked prefill, and return False if it has to wait instead.
@@ -106,7 +128,7 @@ class Engine:
             return False
         if job.offloader and job.offloader.restore(job.table):
             return True
-        sequence = job.prompt.followed_by(job.answer.token_ids)
+        sequence = job.sequence
         start, end = job.computed, min(job.computed + self._decoder.chunk_tokens, len(sequence))
         parts = list(sequence.between(start, end))
         visuals = [segment for segment, _ in parts if isinstance(segment, VisualSpan)]
@@ -134,8 +156,8 @@ class Engine:
         ]
         row = self._row(job, np.concatenate(embeddings), sequence.positions[:, start:end])
         logits = self._decoder.step([row])
-        if not job.answer.token_ids:
-            job.prefilled += end - start
+        if not is_long:
+            self._pay_decode_steps((end - start) // TOKENS_PER_DECODE_STEP)
         self._process_output(job, end - start, logits[0])
         return True
 
@@ -159,6 +181,9 @@ class Engine:
             self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
         return True
 
+    def _pay_decode_steps(self, count: int) -> None:
+        self._decode_steps_owed = max(self._decode_steps_owed - count, 0)
+
     def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> DecoderRow:
         assert job.table
         return DecoderRow(embeddings, positions, job.table.blocks, job.table.length)
@@ -166,6 +191,8 @@ class Engine:
     def _process_output(self, job: Job, count: int, logits: np.ndarray) -> None:
         """Record `count` newly computed tokens. Once none is left to compute, sample the next token."""
         assert job.table
+        if not job.answer.token_ids:
+            job.prefilled += count
         self.pool.record(job.table, job.token_keys[job.computed : job.computed + count])
         if job.offloader:
             job.offloader.save(job.table, count)

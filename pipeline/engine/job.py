@@ -47,6 +47,11 @@ class Job(SequenceState):
         self.prefilled = 0  # prompt tokens that were computed rather than cached
         self.offloader: KVOffloader | None = None
 
+    @property
+    def sequence(self) -> Prompt:
+        """The prompt and the answer so far."""
+        return self.prompt.followed_by(self.answer.token_ids)
+
     def advance(self, logits: np.ndarray) -> Finish | None:
         reason = self.answer.advance(logits)
         if reason is None:

@@ -65,16 +65,9 @@ class Prompt:
                 yield segment, slice(max(start - offset, 0), end - offset)
             offset += len(segment)
 
-    def answer_position(self, index: int) -> np.ndarray:
-        """Return the position of the answer's token at `index`: [axes, 1].
-
-        On every axis, text continues from the prompt's highest position.
-        """
-        return np.full((len(self.positions), 1), self.positions.max() + 1 + index)
-
     def followed_by(self, answer: Sequence[int]) -> "Prompt":
-        """Return the prompt with the start of its answer, which a preempted request has to prefill again."""
-        positions = self.answer_position(0) + np.arange(len(answer))
+        """Append the answer's tokens. On every axis, they continue from the prompt's highest position."""
+        positions = np.tile(self.positions.max() + 1 + np.arange(len(answer)), (len(self.positions), 1))
         return Prompt([*self.segments, answer], np.concatenate([self.positions, positions], 1))
 
     def media_prefix(self) -> "Prompt":

@@ -105,19 +105,22 @@ class Scheduler(Generic[R]):
     def decoding(self) -> list[R]:
         return [request for request in self.requests if request.is_decoding][: self.max_running]
 
+    def prefilling(self) -> list[R]:
+        return [request for request in self.requests if request.table and not request.is_decoding]
+
     def prefill_order(self) -> list[R]:
         """Return the prefills, the shortest first, so that a follow-up need not wait for a video.
 
         The highest ranked one leads once it has been overtaken too often. Otherwise a stream of short
         questions could starve it.
         """
-        prefilling = self._prefilling()
+        prefilling = self.prefilling()
         leading = prefilling[: int(self._overtaken >= MAX_OVERTAKEN)]
         return leading + sorted(prefilling[len(leading) :], key=lambda request: request.uncomputed)
 
     def count_turn(self, request: R) -> None:
         """Record that the request is about to use a turn at prefill that any other could have used."""
-        is_first = self._prefilling()[:1] == [request]
+        is_first = self.prefilling()[:1] == [request]
         self._overtaken = 0 if is_first else self._overtaken + 1
 
     def catch_up(self, request: R) -> None:
@@ -127,9 +130,6 @@ class Scheduler(Generic[R]):
             # This can fail if the old blocks were shared and the matching ones are idle copies, which
             # take more of the pool. The request then waits to be admitted again.
             self._take_blocks(request)
-
-    def _prefilling(self) -> list[R]:
-        return [request for request in self.requests if request.table and not request.is_decoding]
 
     def _queue_of(self, request: R) -> FairQueue[R]:
         return self._questions if request.is_question else self._background

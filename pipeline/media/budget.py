@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+from pipeline.runtime.heap import trim_heap
+
 BUDGET_BYTES = 750 * 10**6
 HEADROOM_BYTES = 250 * 10**6  # enough for a 12-megapixel photo to be decoded beside a huge one
 
@@ -70,4 +72,6 @@ if hasattr(os, "register_at_fork"):  # a forked child lacks the threads that wou
 
 def reserve(num_bytes: int) -> AbstractContextManager[None]:
     """Hold part of the decoding budget. The block must not reserve again, pause a task, or yield."""
+    if num_bytes > HEADROOM_BYTES:
+        trim_heap()  # a huge image sets the process's peak, and cannot reuse the heap's free pages
     return _budget.reserve(num_bytes)

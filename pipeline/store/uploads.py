@@ -19,6 +19,7 @@ from pipeline.conversation import MediaInfo, Origin, Upload
 from pipeline.errors import NotFoundError, writing
 from pipeline.media.source import MAX_BYTES, TOO_LARGE, UnreadableError
 from pipeline.owner import Owner, OwnerKind
+from pipeline.runtime.cores import low_priority_thread
 from pipeline.store.database import Database
 from pipeline.store.files import ABANDONED_AFTER_S, file_size
 from pipeline.store.media_cache import KV_SUFFIX, MediaCache
@@ -55,7 +56,9 @@ class UploadStore:
             self._folder.mkdir(mode=0o700, exist_ok=True)
             try:
                 sha256 = _copy(chunks, partial, name)
-                upload = Upload(upload_id, sha256, name, replace(media.probe(partial, name), origin=origin))
+                with low_priority_thread("frametalk-probe") as thread:
+                    probed = thread.submit(media.probe, partial, name).result()
+                upload = Upload(upload_id, sha256, name, replace(probed, origin=origin))
                 info, target = json.dumps(asdict(upload.info)), self.path(sha256)
                 is_stored = _is_copy_of(target, partial)
                 with self._database.write(f"save {name}") as db:

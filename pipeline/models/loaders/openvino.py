@@ -18,6 +18,7 @@ from pipeline.families import Family, family_for
 from pipeline.families.chat_template import read_template
 from pipeline.models.checkpoint import Checkpoint, read_config
 from pipeline.models.model import Model
+from pipeline.runtime.heap import trim_heap
 from pipeline.settings import Settings
 from pipeline.store.weights_cache import WeightsCache
 
@@ -44,6 +45,7 @@ def load_openvino(
     def build(folder: Path) -> None:
         _convert(checkpoint, folder, quantize, on_progress)
         gc.collect()  # reference cycles keep the whole PyTorch model alive
+        trim_heap()
 
     with weights.use_labelled(label, CONVERSION_VERSION, build, on_progress) as folder:
         on_progress(Progress("Loading the model"))

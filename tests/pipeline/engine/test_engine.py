@@ -28,7 +28,9 @@ def random_prompt(rng, earlier, limit):
 def test_random_arrivals_cancellations_failures_and_evictions(seed):
     rng = random.Random(seed)
     num_blocks, kv_store = rng.randint(6, 24), KVStore() if seed % 2 else None
-    engine, _ = make_engine(num_blocks, rng.randint(1, 12), max_running=rng.randint(1, 5), kv_store=kv_store)
+    engine, _ = make_engine(
+        num_blocks, rng.choice([*range(1, 13), 64, 96, 128]), max_running=rng.randint(1, 5), kv_store=kv_store
+    )
     embedder, jobs, cancelled, poisoned = Embedder(), [], set(), set()
 
     for _ in range(120):
@@ -106,11 +108,18 @@ def test_another_picture_at_the_same_place_is_not_reused():
 
 def test_answers_are_decoded_together_and_go_on_during_a_long_prefill():
     engine, decoder = make_engine()
-    run(engine, RecordedJob([[1]], 80), RecordedJob([[2]], 80), RecordedJob([[3] * 40], 1))
+    run(engine, RecordedJob([[1]], 80), RecordedJob([[2]], 80), RecordedJob([[3] * 43], 1))
     assert max(map(max, decoder.steps)) == 8
     chunks = [index for index, step in enumerate(decoder.steps) if step == [8]]
     assert len(chunks) == 5
     assert all(decoder.steps[index - 1] == [1, 1] for index in chunks)
+
+
+def test_short_questions_that_arrive_together_are_prefilled_in_one_step():
+    engine, decoder = make_engine(chunk_tokens=128)
+    run(engine, *(jobs := [RecordedJob([[first] * first], 1) for first in (1, 5, 9)]))
+    assert decoder.steps == [[1, 5, 9]]
+    assert [job.done.token_ids for job in jobs] == [job.expected() for job in jobs]
 
 
 def test_a_chunks_missing_frames_are_encoded_in_batches():

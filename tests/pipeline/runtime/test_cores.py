@@ -3,6 +3,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from pipeline.runtime.cores import low_priority_thread
+
 CODE = """
 import sys, torch
 from pipeline import Settings
@@ -22,3 +26,11 @@ def test_every_library_keeps_to_the_cores_that_are_allowed(load, tiny_checkpoint
     limited = {**os.environ, "LOKY_MAX_CPU_COUNT": "1"}
     output = subprocess.check_output([sys.executable, "-c", CODE, tiny_checkpoint, converted], env=limited)
     assert json.loads(output) == [1, 1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+def test_a_low_priority_thread_leaves_the_others_as_they_were():
+    before = os.nice(0)
+    with low_priority_thread("test") as thread:
+        assert thread.submit(os.nice, 0).result() > before
+    assert os.nice(0) == before
