@@ -24,9 +24,9 @@ from pipeline.events import Finish, Progress
 # steps. Without this many decode steps after it, running answers would get only one token per chunk while
 # another request's video is prefilled.
 DECODE_STEPS_AFTER_LONG_WORK = 16
-# A forward pass counts as one more decode step for every this many tokens, since it takes that much longer.
+# A batch counts as one more decode step for every this many rows, since it takes that much longer.
 # Otherwise a full batch would leave long work only a tenth of the time.
-TOKENS_PER_DECODE_STEP = 4
+ROWS_PER_DECODE_STEP = 4
 SHORT_PREFILL_TOKENS = 32  # prefills this short are batched; longer ones may share a prefix instead
 MAX_RUNNING = 16
 
@@ -46,6 +46,7 @@ class Engine:
         self._scheduler: Scheduler[Job] = Scheduler(self.pool, max_running)
         self._arrivals: deque[Job] = deque()
         self._decode_steps_owed = 0
+        self._is_long_work_deferred = False
 
     @property
     def has_work(self) -> bool:
@@ -73,10 +74,10 @@ class Engine:
         # A job that this step prefills is not decoded in it, because its next token has no block yet.
         short, decoding = self._short_prefills(), self._scheduler.decoding()
         if short:
-            self._pay_decode_steps(sum(job.uncomputed for job in short) // TOKENS_PER_DECODE_STEP)
             self._run_text(short)
         if decoding:
-            self._pay_decode_steps(1 + len(decoding) // TOKENS_PER_DECODE_STEP)
+            steps = 1 + len(decoding) // ROWS_PER_DECODE_STEP
+            self._decode_steps_owed = max(self._decode_steps_owed - steps, 0)
             self._run_text(decoding)
 
         for place, job in enumerate(self._scheduler.prefill_order()):
@@ -156,8 +157,6 @@ class Engine:
         ]
         row = self._row(job, np.concatenate(embeddings), sequence.positions[:, start:end])
         logits = self._decoder.step([row])
-        if not is_long:
-            self._pay_decode_steps((end - start) // TOKENS_PER_DECODE_STEP)
         self._process_output(job, end - start, logits[0])
         return True
 
@@ -173,16 +172,21 @@ class Engine:
                 job.answer.emit(_encoding_progress(visual))
 
     def _take_turn(self, job: Job, is_long: bool) -> bool:
-        """Return whether the job's work may run now. Long work waits while answers are owed decode steps."""
+        """Return whether the job's work may run now.
+
+        Long work waits while answers are owed decode steps. It also waits once for the requests that arrived
+        during this step, because they may be short questions.
+        """
         if self._decode_steps_owed and self._scheduler.decoding():
             return not is_long
+        if is_long:
+            self._is_long_work_deferred = bool(self._arrivals) and not self._is_long_work_deferred
+            if self._is_long_work_deferred:
+                return False
         self._scheduler.count_turn(job)
         if is_long:
             self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
         return True
-
-    def _pay_decode_steps(self, count: int) -> None:
-        self._decode_steps_owed = max(self._decode_steps_owed - count, 0)
 
     def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> DecoderRow:
         assert job.table

@@ -122,6 +122,23 @@ def test_short_questions_that_arrive_together_are_prefilled_in_one_step():
     assert [job.done.token_ids for job in jobs] == [job.expected() for job in jobs]
 
 
+def test_long_work_waits_once_for_questions_that_arrive_during_a_step(monkeypatch):
+    engine, decoder = make_engine()
+    step = decoder.step
+
+    def step_with_an_arrival(rows):
+        engine.submit(RecordedJob([[len(decoder.steps) + 10, 2]], 1))
+        return step(rows)
+
+    monkeypatch.setattr(decoder, "step", step_with_an_arrival)
+    engine.submit(RecordedJob([[3] * 43], 1))
+    engine.submit(RecordedJob([[1, 2]], 1))
+    engine.step()
+    assert decoder.steps == [[2]]
+    engine.step()
+    assert decoder.steps == [[2], [2], [8]]
+
+
 def test_a_chunks_missing_frames_are_encoded_in_batches():
     engine, _ = make_engine(chunk_tokens=35)
     embedder = Embedder(batch_size=4)
