@@ -24,9 +24,9 @@ from pipeline.events import Finish, Progress
 # steps. Without this many decode steps after it, running answers would get only one token per chunk while
 # another request's video is prefilled.
 DECODE_STEPS_AFTER_LONG_WORK = 16
-# A batch counts as one more decode step for every this many rows, since it takes that much longer.
+# A forward pass counts as one more decode step for every this many tokens, since it takes that much longer.
 # Otherwise a full batch would leave long work only a tenth of the time.
-ROWS_PER_DECODE_STEP = 4
+TOKENS_PER_DECODE_STEP = 4
 SHORT_PREFILL_TOKENS = 32  # prefills this short are batched; longer ones may share a prefix instead
 MAX_RUNNING = 16
 
@@ -76,8 +76,7 @@ class Engine:
         if short:
             self._run_text(short)
         if decoding:
-            steps = 1 + len(decoding) // ROWS_PER_DECODE_STEP
-            self._decode_steps_owed = max(self._decode_steps_owed - steps, 0)
+            self._pay_decode_steps(1 + len(decoding) // TOKENS_PER_DECODE_STEP)
             self._run_text(decoding)
 
         for place, job in enumerate(self._scheduler.prefill_order()):
@@ -157,6 +156,8 @@ class Engine:
         ]
         row = self._row(job, np.concatenate(embeddings), sequence.positions[:, start:end])
         logits = self._decoder.step([row])
+        if not is_long:  # last chunks never wait, so they would otherwise crowd out long work
+            self._pay_decode_steps((end - start) // TOKENS_PER_DECODE_STEP)
         self._process_output(job, end - start, logits[0])
         return True
 
@@ -187,6 +188,9 @@ class Engine:
         if is_long:
             self._decode_steps_owed = DECODE_STEPS_AFTER_LONG_WORK
         return True
+
+    def _pay_decode_steps(self, count: int) -> None:
+        self._decode_steps_owed = max(self._decode_steps_owed - count, 0)
 
     def _row(self, job: Job, embeddings: np.ndarray, positions: np.ndarray) -> DecoderRow:
         assert job.table
