@@ -1,13 +1,10 @@
-"""Load-tests a real server with many clients, some of which disconnect early.
+"""Load-tests a real server with many kinds of client, some of which disconnect early.
 
 Run `python -m benchmarks.load`. It fails if an answer reaches the wrong client, if a request fails or hangs,
-or if the server's memory keeps growing.
+if the server's memory keeps growing, or if a short question has to wait.
 """
 
 import argparse
-import base64
-import io
-import json
 import random
 import re
 import statistics
@@ -15,144 +12,111 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import httpx
+import numpy as np
 import psutil
-from PIL import Image
 
-from assets import ASSETS
+from benchmarks import load_clients as kinds
+from benchmarks import load_media
+from benchmarks.load_clients import WORDS, Client
 from benchmarks.programs import running
 from pipeline import Settings
 from pipeline.settings import DEFAULT_MODEL
 
-# Each client asks about its own word, so the word in an answer shows which client the answer was for.
-WORDS = (
-    *("anchor", "banjo", "cactus", "dolphin", "emerald", "falcon", "glacier", "harbor"),
-    *("igloo", "jungle", "kettle", "lantern", "magnet", "nutmeg", "octopus", "pyramid"),
-)
-EXAMPLES = ("three-scenes.mp4", "cat.jpg", "coffee.jpg")
-HANGING_SECONDS = 300
-HANG_UP_SHARE = 0.25
-MAX_GROWTH = 0.05  # of memory, from the run's third quarter to its last
+Kind = Callable[[Client], None]
 
-Json = dict[str, Any]
-
-
-@dataclass
-class Tally:
-    outcomes: Counter[str] = field(default_factory=Counter)
-    first_tokens: list[float] = field(default_factory=list)
-
-
-def media(rng: random.Random) -> list[Json]:
-    """Return a message's media parts: none, a file that other clients send too, or an uncached photo."""
-    kind = rng.choice([None, "new", *EXAMPLES])
-    if kind is None:
-        return []
-    data = (ASSETS / "examples" / (EXAMPLES[1] if kind == "new" else kind)).read_bytes()
-    if kind == "new":
-        Image.open(io.BytesIO(data)).rotate(rng.uniform(0, 360)).save(buffer := io.BytesIO(), "JPEG")
-        data = buffer.getvalue()
-    return [{"type": "video_url", "video_url": {"url": base64.b64encode(data).decode()}}]
-
-
-def converse(url: str, word: str, until: float) -> Tally:
-    tally, rng, other_words = Tally(), random.Random(word), set(WORDS) - {word}
-    messages: list[Json] = []
-    while time.monotonic() < until:
-        messages = messages if len(messages) == 2 else []  # two turns per chat
-        question = {"type": "text", "text": f'Write one sentence that begins with the word "{word}".'}
-        request_messages = [
-            *messages,
-            {"role": "user", "content": [*([] if messages else media(rng)), question]},
-        ]
-        hang_up = rng.choice(["waiting", "reading"]) if rng.random() < HANG_UP_SHARE else None
-        try:
-            text = answer(url, request_messages, hang_up, rng, tally)
-        except httpx.TimeoutException:
-            tally.outcomes["hung up" if hang_up == "waiting" else "hanging"] += 1
-        except (httpx.HTTPError, KeyError) as error:
-            tally.outcomes["failed"] += 1
-            print(repr(error), file=sys.stderr)
-        else:
-            answer_words = set(re.findall(r"[a-z]+", (text or "").lower()))
-            tally.outcomes["hung up" if text is None else "answered"] += 1
-            tally.outcomes.update(
-                {"with their own word": word in answer_words, "crossed": bool(answer_words & other_words)}
-            )
-            messages = [*request_messages, {"role": "assistant", "content": text}] if text else []
-    return tally
-
-
-def answer(
-    url: str, messages: list[Json], hang_up: str | None, rng: random.Random, tally: Tally
-) -> str | None:
-    """Stream an answer and return its text, or None if the client disconnects after the first token."""
-    request, text, started = {"messages": messages, "stream": True, "max_tokens": 32}, "", time.monotonic()
-    timeout = rng.uniform(0.05, 3) if hang_up == "waiting" else HANGING_SECONDS
-    with httpx.stream("POST", f"{url}/v1/chat/completions", json=request, timeout=timeout) as response:
-        response.raise_for_status()
-        tally.first_tokens.append(time.monotonic() - started)  # headers come with the first token
-        for line in response.iter_lines():
-            if line == "data: [DONE]":
-                return text
-            if hang_up == "reading":
-                return None
-            text += json.loads(line[6:])["choices"][0]["delta"].get("content", "") if line else ""
-    raise httpx.ReadError("the stream ended early")
+# One entry for each API key.
+VISITORS: list[Kind] = [
+    *[kinds.chat] * 16,
+    *[kinds.huge_photo] * 3,
+    *[kinds.long_answer] * 2,
+    *(kinds.large_video, kinds.speech, kinds.review, kinds.greedy, kinds.short_question),
+]
+GREEDY_REQUESTS = 32  # at once; it is all that the server allows one visitor
+MAX_GROWTH = 0.05  # of memory, from the run's second quarter to its last
+MAX_MEMORY_MB = 4500
+MAX_SHORT_QUESTION_SECONDS = 3  # to the first token, at the 99th percentile
 
 
 def metrics(url: str) -> dict[str, float]:
-    lines = re.findall(r"^frametalk_(\w+) (\S+)", httpx.get(f"{url}/metrics").text, re.MULTILINE)
-    return {name: float(value) for name, value in lines}
+    text = httpx.get(f"{url}/metrics", headers={"Authorization": f"Bearer {WORDS[0]}"}).text
+    return {name: float(value) for name, value in re.findall(r"^frametalk_(\w+) (\S+)", text, re.MULTILINE)}
+
+
+def run_clients(
+    url: str, server: psutil.Process, minutes: float
+) -> tuple[dict[Kind, list[Client]], list[float]]:
+    """Return the finished clients by kind, and the server's memory in MB at each second."""
+    kinds.short_question(Client(url, WORDS[0], 0, random.Random(0)))  # this caches its photo
+    until, memory = time.monotonic() + 60 * minutes, []
+    clients: dict[Kind, list[Client]] = {kind: [] for kind in VISITORS}
+    for kind, word in zip(VISITORS, WORDS, strict=True):
+        for copy in range(GREEDY_REQUESTS if kind is kinds.greedy else 1):
+            clients[kind].append(Client(url, word, until, random.Random(f"{word} {copy}")))
+    with ThreadPoolExecutor(len(VISITORS) + GREEDY_REQUESTS) as threads:
+        runs = [threads.submit(client.repeat, kind) for kind in clients for client in clients[kind]]
+        while time.monotonic() < until:
+            memory.append(server.memory_info().rss / 1e6)
+            time.sleep(1)
+        for run in runs:
+            run.result()
+    return clients, memory
+
+
+def report(clients: dict[Kind, list[Client]], memory: list[float], counts: dict[str, float]) -> list[str]:
+    """Print the figures, and return the names of the checks that failed."""
+    outcomes, first_tokens = Counter[str](), {}
+    for kind, group in clients.items():
+        outcomes += (own := sum((client.outcomes for client in group), Counter[str]()))
+        first_tokens[kind] = times = [seconds for client in group for seconds in client.first_tokens]
+        print(f"{kind.__name__}: {dict(own)}")
+        if times:
+            median, high, longest = np.percentile(times, [50, 99, 100])
+            print(f"  first token, s: median {median:.1f}, 99th percentile {high:.1f}, longest {longest:.1f}")
+    quarters = [statistics.median(quarter) for quarter in np.array_split(memory, 4)]
+    still_queued = counts["queue_waiting"] + counts["queue_running"] + counts["background_tasks"]
+    print(f"in all: {dict(outcomes)}")
+    print(f"left in the queue: {still_queued:.0f}")
+    print(
+        f"prompt tokens from a cache: {counts['cache_hit_tokens_total'] / counts['prompt_tokens_total']:.0%}"
+    )
+    print(f"memory by quarter, MB: {', '.join(f'{size:.0f}' for size in quarters)}; peak {max(memory):.0f}")
+    checks = {
+        **{name: outcomes[name] for name in ("crossed", "failed", "hanging")},
+        "left in the queue": still_queued,
+        "growing memory": quarters[3] > quarters[1] * (1 + MAX_GROWTH),
+        "too much memory": max(memory) > MAX_MEMORY_MB,
+        "slow short questions": np.percentile(first_tokens[kinds.short_question], 99)
+        > MAX_SHORT_QUESTION_SECONDS,
+    }
+    return [name for name, has_failed in checks.items() if has_failed]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=DEFAULT_MODEL, help="a hub id or a checkpoint folder")
-    parser.add_argument("--minutes", type=float, default=10, help="how long the clients keep asking")
+    parser.add_argument("--minutes", type=float, default=30, help="how long the clients keep asking")
     options = parser.parse_args()
-    with (
-        tempfile.TemporaryDirectory() as home,
-        running(Settings(model=options.model, home=Path(home)), "serve", "--port", "0") as server,
-        ThreadPoolExecutor(len(WORDS)) as threads,
-    ):
-        assert server.stdout
-        url = server.stdout.readline().split()[-1]
-        assert "ready" in server.stdout.readline()
-        started, memory = time.monotonic(), []
-        until = started + 60 * options.minutes
-        clients = [threads.submit(converse, url, word, until) for word in WORDS]
-        while time.monotonic() < until:
-            memory.append(psutil.Process(server.pid).memory_info().rss / 1e6)
-            time.sleep(1)
-        tallies, seconds = [client.result() for client in clients], time.monotonic() - started
-        time.sleep(10)  # lets the server notice the last disconnects
-        counts = metrics(url)
-
-    outcomes = sum((tally.outcomes for tally in tallies), Counter[str]())
-    ttfts = [ttft for tally in tallies for ttft in tally.first_tokens]
-    quarters = [
-        statistics.median(memory[n * len(memory) // 4 : (n + 1) * len(memory) // 4]) for n in range(4)
-    ]
-    still_queued = counts["queue_waiting"] + counts["queue_running"]
-    for name in ("answered", "with their own word", "crossed", "hung up", "failed", "hanging"):
-        print(f"{name}: {outcomes[name]}")
-    print(f"left in the queue: {still_queued:.0f}")
-    print(f"answers a minute: {60 * outcomes['answered'] / seconds:.1f}")
-    print(f"first token, s: median {statistics.median(ttfts):.1f}, longest {max(ttfts):.1f}")
-    print(
-        f"prompt tokens from a cache: {counts['cache_hit_tokens_total'] / counts['prompt_tokens_total']:.0%}"
-    )
-    print(f"memory by quarter, MB: {', '.join(f'{size:.0f}' for size in quarters)}")
-    is_growing = quarters[3] > quarters[2] * (1 + MAX_GROWTH)
-    sys.exit(
-        bool(outcomes["crossed"] or outcomes["failed"] or outcomes["hanging"] or still_queued or is_growing)
-    )
+    load_media.large_video(), load_media.huge_photo("JPEG"), load_media.huge_photo("PNG")
+    keys = [argument for word in WORDS for argument in ("--api-key", word)]
+    with tempfile.TemporaryDirectory() as folder:
+        # The media cache starts empty, so that each run does the same work. The converted model is shared.
+        (weights := Settings().cache / "weights").mkdir(parents=True, exist_ok=True)
+        (Path(folder) / "weights").symlink_to(weights)
+        settings = Settings(model=options.model, home=Path(folder) / "home", cache=Path(folder))
+        with running(settings, "serve", "--port", "0", *keys) as server:
+            assert server.stdout
+            url = server.stdout.readline().split()[-1]
+            assert "ready" in server.stdout.readline()
+            clients, memory = run_clients(url, psutil.Process(server.pid), options.minutes)
+            time.sleep(10)  # lets the server notice the last disconnects
+            counts = metrics(url)
+    if failed := report(clients, memory, counts):
+        sys.exit(f"Failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
