@@ -17,7 +17,7 @@ def cores() -> int:
 
 
 def low_priority_thread(name: str) -> ThreadPoolExecutor:
-    """Return a thread that gives way to the model, whose threads all wait when one of them loses its core."""
+    """Return a one-thread executor that yields to the model, which stalls if any thread loses its core."""
     return ThreadPoolExecutor(1, name, _lower_priority)
 
 

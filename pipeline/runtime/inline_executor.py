@@ -1,4 +1,4 @@
-"""An `Executor` for code that may not start a thread, or has nobody to hold up."""
+"""Provides a synchronous `Executor`, for callers that need no I/O thread."""
 
 from collections.abc import Callable
 from concurrent.futures import Executor, Future

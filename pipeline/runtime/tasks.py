@@ -190,9 +190,8 @@ class TaskQueue:
                 del self._tasks[old]
             self._tasks[key] = task
         if work:
-            run = partial(
-                copy_context().run, task.run, work
-            )  # the log takes the request's id from the context
+            # The log takes the request's id from the context.
+            run = partial(copy_context().run, task.run, work)
             threading.Thread(target=run, name="frametalk-task", daemon=True).start()
             atexit.unregister(self.close)
             atexit.register(self.close)  # a thread that is inside torch when Python exits aborts the process
